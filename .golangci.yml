@@ -1,0 +1,26 @@
+version: "2"
+
+run:
+  allow-serial-runners: true
+
+linters:
+  default: standard
+  enable:
+    - errorlint
+    - misspell
+    - revive
+    - unconvert
+  settings:
+    revive:
+      rules:
+        - name: exported
+          arguments: [disableStutteringCheck]
+        - name: package-comments
+  exclusions:
+    rules:
+      - linters: [errcheck]
+        text: 'Error return value of `(.*\.)?(Close|Rollback|Fprint(f|ln)?|Remove(All)?)` is not checked'
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

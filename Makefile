@@ -1,0 +1,34 @@
+# docs/testing.md describes these targets.
+
+LINT_VERSION := v2.15.0
+LINT_DIR := $(shell scripts/cache-dir)/golangci-lint-$(LINT_VERSION)
+MODULES := . integration $(patsubst %/go.mod,%,$(wildcard contrib/go.mod))
+
+# Unexpanded, so that a regexp keeps its $.
+override RUN := $(value RUN)
+export RUN PKG TESTFLAGS
+
+.PHONY: test test-oldest servers lint bin/withservers
+
+test-oldest: OLDEST := -oldest
+
+test test-oldest: bin/withservers
+	@scripts/install-servers $(OLDEST)
+	@exec bin/withservers $(OLDEST) -- scripts/test $(if $(RUN)$(PKG),integration,$(MODULES))
+
+servers: bin/withservers
+	@scripts/install-servers >&2
+	@exec bin/withservers
+
+lint: $(LINT_DIR)/golangci-lint
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }
+	@status=0; for module in $(MODULES); do \
+		echo "lint $$module"; \
+		(cd $$module && go vet ./... && "$<" run ./...) || status=1; \
+	done; exit $$status
+
+bin/withservers:
+	@go build -C integration -o ../$@ ./cmd/withservers
+
+$(LINT_DIR)/golangci-lint:
+	GOBIN="$(LINT_DIR)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
