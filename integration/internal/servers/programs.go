@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 )
 
-// OldestEnv, when set, selects the oldest supported Postgres and MySQL.
+// OldestEnv names the variable that selects the oldest supported Postgres and MySQL.
 const OldestEnv = "SQLLOCK_TEST_OLDEST"
 
 var errNotInstalled = errors.New("not installed")
