@@ -1,0 +1,136 @@
+package fence
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+var (
+	blockers   = statement("blockers")
+	writers    = statement("writers")
+	readDirty  = statement("read_dirty")
+	endSession = statement("end_session")
+)
+
+// evictInterval spaces out later looks, for former holders queued behind the first.
+const evictInterval = 200 * time.Millisecond
+
+// evicting runs lock, and once that has waited for a TTL, ends the sessions of
+// the former holders in its way. No idle timeout frees a frozen one's transaction.
+func evicting(ctx context.Context, s *store.Store, k held.Key, lock func(context.Context) error) error {
+	if s.Dialect() == stmt.SQLite {
+		return lock(ctx)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	// The watcher's statements are not cancelled with ctx, which would cost a lane.
+	refused := make(chan error, 1)
+	watcher := time.AfterFunc(k.TTL, func() {
+		for ctx.Err() == nil {
+			if err := evict(context.WithoutCancel(ctx), s, k); err != nil {
+				refused <- err
+				cancel(err)
+			}
+			_ = pause.For(ctx, evictInterval)
+		}
+	})
+	defer watcher.Stop()
+	for {
+		err := lock(ctx)
+		switch {
+		case err != nil && len(refused) > 0:
+			return <-refused
+		case !store.Is(err, store.LockTimeout) || s.Dialect() != stmt.MySQL || ctx.Err() != nil:
+			return err
+		}
+		// InnoDB's own limit on a wait may be shorter than the TTL. Unless the
+		// server is set to undo more than the statement, it can be sent again.
+		if k.Verify() != nil || rollsBack(ctx, s) {
+			return err
+		}
+	}
+}
+
+func rollsBack(ctx context.Context, s *store.Store) bool {
+	whole := true
+	_ = s.Quick(ctx, func(c *store.Conn) error { whole = c.TimeoutRollsBack; return nil })
+	return whole
+}
+
+// evict returns an error only for a session that it may not end.
+func evict(ctx context.Context, s *store.Store, k held.Key) (refusal error) {
+	ctx, cancel := context.WithTimeout(ctx, k.TTL)
+	defer cancel()
+	// Only the holder may judge others to be former holders.
+	if k.Check(ctx) != nil {
+		return nil
+	}
+	_ = s.Quick(ctx, func(c *store.Conn) error {
+		sessions, err := formerHolders(ctx, c, s.Dialect(), k)
+		if err != nil {
+			return err
+		}
+		for _, id := range sessions {
+			if _, err = c.Exec(ctx, endSession, id); err == nil {
+				s.Logger().Warn("sqllock: ended the session of a former holder that blocked the guard", "key", k.Name, "session", id)
+			} else if still, _ := formerHolders(ctx, c, s.Dialect(), k); store.Is(err, store.Rejected) && slices.Contains(still, id) {
+				refusal = fmt.Errorf("sqllock: database session %d, of a former holder, has blocked the guard for %v and could not be ended: %w", id, k.TTL, err)
+			}
+		}
+		return nil
+	})
+	return refusal
+}
+
+func formerHolders(ctx context.Context, c *store.Conn, d stmt.Dialect, k held.Key) (sessions []int64, err error) {
+	if d == stmt.Postgres {
+		keyTag, ownerTag := tags(k)
+		err = c.Query(ctx, blockers, store.Collect(&sessions), keyTag, ownerTag)
+		return sessions, err
+	}
+
+	// A row that differs from its committed version names an open transaction.
+	// The committed read comes second, so one that has just ended is left out.
+	if _, err = c.Exec(ctx, readDirty); err != nil {
+		return nil, err
+	}
+	dirty, err := readWriters(ctx, c, k)
+	if err != nil {
+		c.Break() // the isolation level may not have been used up
+		return nil, err
+	}
+	committed, err := readWriters(ctx, c, k)
+	for _, w := range dirty {
+		if w.owner != k.ID && w.session != 0 && !slices.Contains(committed, w) {
+			sessions = append(sessions, w.session)
+		}
+	}
+	return sessions, err
+}
+
+type writer struct {
+	owner            string
+	session, expires int64
+}
+
+func readWriters(ctx context.Context, c *store.Conn, k held.Key) (all []writer, err error) {
+	after, before := keys.Children(k.Name, keys.Reader)
+	if k.Shared {
+		before = after // other readers are not in the way
+	}
+	err = c.Query(ctx, writers, func(scan store.Scan) error {
+		var w writer
+		err := scan(&w.owner, &w.session, &w.expires)
+		all = append(all, w)
+		return err
+	}, []byte(k.Name), after, before)
+	return all, err
+}

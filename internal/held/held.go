@@ -1,0 +1,38 @@
+// Package held shows the fence what a context holds, without making that a
+// part of package lock's API.
+package held
+
+import (
+	"context"
+	"time"
+)
+
+// ContextKey is where a context keeps its innermost [Lease].
+type ContextKey struct{}
+
+// A Lease is a lock.Lease.
+type Lease interface {
+	// Keys lists the keys of this lease, then those of the leases around it.
+	Keys() []Key
+}
+
+// A Key is one acquisition of one key.
+type Key struct {
+	Name   string // as drivers see it
+	ID     string
+	TTL    time.Duration
+	Shared bool
+	Permit bool
+	Holder
+}
+
+// A Holder answers for a Key.
+type Holder interface {
+	// Verify reports a loss that is known without asking the driver.
+	Verify() error
+	// Check confirms with the driver that the key is held.
+	Check(ctx context.Context) error
+	// Attach keeps a service running until the locker closes. It calls start
+	// once for each id.
+	Attach(id any, start func() (stop func(context.Context)))
+}

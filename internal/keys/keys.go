@@ -1,0 +1,81 @@
+// Package keys spells the keys that drivers and tables see.
+//
+// A key outside any namespace is stored as it is. A NUL byte starts an escape:
+// NUL NUL is the user's own NUL, and NUL with a tag joins parts. No two
+// different inputs therefore have one spelling, and the rows that belong to a
+// key sort directly after it.
+package keys
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Limits on what users give, in bytes.
+const (
+	MaxKey       = 1024
+	MaxNamespace = 128
+)
+
+// A Tag says what follows it.
+type Tag byte
+
+// The tags.
+const (
+	inNamespace Tag = ':'
+	Permit      Tag = '#' // a slot number
+	Ticket      Tag = 'q' // a waiter
+	Reader      Tag = 'r' // a shared holder
+)
+
+// Encode spells key in namespace.
+func Encode(namespace, key string) string {
+	if namespace == "" {
+		return escape(key)
+	}
+	return Child(escape(namespace), inNamespace, escape(key))
+}
+
+func escape(s string) string { return strings.ReplaceAll(s, "\x00", "\x00\x00") }
+
+// Child spells a row that belongs to the encoded key.
+func Child(key string, tag Tag, suffix string) string {
+	return key + "\x00" + string(rune(tag)) + suffix
+}
+
+// Children returns the bounds, both excluded, of the children with a tag.
+func Children(key string, tag Tag) (after, before []byte) {
+	return []byte(Child(key, tag, "")), []byte(Child(key, tag+1, ""))
+}
+
+// Slot spells the nth permit of a key. The first is the key itself, so a plain
+// lock is a semaphore of one.
+func Slot(key string, n int) string {
+	if n == 0 {
+		return key
+	}
+	return Child(key, Permit, strconv.Itoa(n))
+}
+
+// Decode undoes Encode. The tag is that of the last child part, or zero.
+func Decode(stored string) (namespace, key string, tag Tag) {
+	var part []byte
+	for i := 0; i < len(stored); i++ {
+		b := stored[i]
+		if b == 0 && i+1 < len(stored) {
+			i++
+			switch next := Tag(stored[i]); next {
+			case 0:
+			case inNamespace:
+				namespace, part = string(part), nil
+				continue
+			default:
+				tag = next
+			}
+		}
+		if tag == 0 {
+			part = append(part, b)
+		}
+	}
+	return namespace, string(part), tag
+}

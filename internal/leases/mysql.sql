@@ -1,0 +1,50 @@
+-- A statement's clock is read when it starts. That is later than the holder's
+-- own count began, and it is never ahead of the true time after a wait.
+-- Owners are unique, so a row whose key and owner are both listed is the one meant.
+
+-- name: take(keys, owners, ttls, holder)
+-- Each condition reads only the old expiry, which is assigned last. For a single
+-- row, LAST_INSERT_ID tells a win from a loss; the row count does not.
+INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
+VALUES /*[*/(:keys, :owners, :holder,
+    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
+    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + LAST_INSERT_ID(:ttls))/*]*/
+ON DUPLICATE KEY UPDATE
+    owner        = IF(expire_time <= VALUES(acquire_time), VALUES(owner), owner),
+    holder       = IF(expire_time <= VALUES(acquire_time), VALUES(holder), holder),
+    acquire_time = IF(expire_time <= VALUES(acquire_time), VALUES(acquire_time), acquire_time + LAST_INSERT_ID(0)),
+    expire_time  = IF(expire_time <= VALUES(acquire_time), VALUES(expire_time), expire_time);
+
+-- name: mark_shared(key, owner)
+INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
+VALUES (:key, :owner, 'readers', TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)), 9223372036854775807)
+ON DUPLICATE KEY UPDATE
+    owner        = IF(expire_time <= VALUES(acquire_time) OR expire_time = VALUES(expire_time), VALUES(owner), owner),
+    holder       = IF(expire_time <= VALUES(acquire_time), VALUES(holder), holder),
+    acquire_time = IF(expire_time <= VALUES(acquire_time), VALUES(acquire_time), acquire_time),
+    expire_time  = IF(expire_time <= VALUES(acquire_time), VALUES(expire_time), expire_time);
+
+-- name: renew(keys, owners, ttl)
+UPDATE (SELECT DISTINCT lock_key FROM sqllock_locks FORCE INDEX (PRIMARY)
+        WHERE lock_key IN (/*[*/:keys/*]*/) AND owner IN (/*[*/:owners/*]*/)
+          AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+        FOR UPDATE SKIP LOCKED) AS mine
+STRAIGHT_JOIN sqllock_locks AS l FORCE INDEX (PRIMARY) ON l.lock_key = mine.lock_key
+SET l.expire_time = GREATEST(l.expire_time, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :ttl);
+
+-- name: drop(keys, owners)
+-- The row stays for the reaper: inserting and deleting one key deadlocks InnoDB.
+UPDATE (SELECT DISTINCT lock_key FROM sqllock_locks FORCE INDEX (PRIMARY)
+        WHERE lock_key IN (/*[*/:keys/*]*/) AND owner IN (/*[*/:owners/*]*/) AND expire_time <> 0
+        FOR UPDATE SKIP LOCKED) AS mine
+STRAIGHT_JOIN sqllock_locks AS l FORCE INDEX (PRIMARY) ON l.lock_key = mine.lock_key
+SET l.expire_time = 0;
+
+-- name: inspect(keys)
+SELECT lock_key, owner, holder, acquire_time, expire_time, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+FROM sqllock_locks FORCE INDEX (PRIMARY) WHERE lock_key IN (/*[*/:keys/*]*/);
+
+-- name: live_between(after, before)
+SELECT lock_key, owner, holder, acquire_time, expire_time, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+FROM sqllock_locks
+WHERE lock_key > :after AND lock_key < :before AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));

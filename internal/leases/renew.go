@@ -1,0 +1,71 @@
+package leases
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// renewalSize keeps a statement within every server's limit on parameters.
+const renewalSize = 2048
+
+// Renew implements driver.Grant.
+func (l *Lease) Renew(ctx context.Context) error { return Renew(ctx, []*Lease{l})[0] }
+
+// TTL returns how long each renewal lasts.
+func (l *Lease) TTL() time.Duration { return l.ttl }
+
+// Group implements driver.Grouped.
+func (l *Lease) Group() driver.Group { return group{l.table, l.ttl} }
+
+type group struct {
+	table *Table
+	ttl   time.Duration
+}
+
+func (group) RenewAll(ctx context.Context, grants []driver.Grant) []error {
+	leases := make([]*Lease, len(grants))
+	for i, g := range grants {
+		leases[i] = g.(*Lease)
+	}
+	return Renew(ctx, leases)
+}
+
+// Renew renews leases of one table and one TTL.
+func Renew(ctx context.Context, leases []*Lease) []error {
+	start := time.Now()
+	errs := make([]error, 0, len(leases))
+	for chunk := range slices.Chunk(leases, renewalSize) {
+		errs = append(errs, chunk[0].table.renew(ctx, chunk, start)...)
+	}
+	return errs
+}
+
+func (t *Table) renew(ctx context.Context, leases []*Lease, start time.Time) []error {
+	keys, owners := columns(leases)
+	ttl := leases[0].ttl
+	var rows map[string]Row
+	err := t.store.Urgent(ctx, func(c *store.Conn) error {
+		r, err := c.Exec(ctx, renew, keys, owners, ttl.Microseconds())
+		if rows = nil; err == nil && r.Rows < int64(len(leases)) {
+			rows, err = readRows(ctx, c, inspect, keys)
+		}
+		return err
+	})
+
+	errs := make([]error, len(leases))
+	for i, l := range leases {
+		switch row := rows[l.key]; {
+		case err != nil || rows == nil:
+			errs[i] = err
+		case !row.heldBy(l):
+			errs[i] = l.lost(row)
+		case time.Duration(row.Expires-row.Now)*time.Microsecond < ttl-time.Since(start):
+			errs[i] = errSkipped
+		}
+	}
+	return errs
+}

@@ -1,0 +1,105 @@
+package leases
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// Readers each have a row of their own. While any may be live, the key's own
+// row is a marker that never expires, so writers need not look for them.
+//
+// A reader commits its row and then gives the marker a new owner. A writer reads
+// the marker's owner, finds no reader, and then drops the marker by that owner.
+// So the writer sees the reader's row, or its drop misses, or the reader finds
+// the writer's row in place of the marker.
+
+// Share takes key alongside other readers.
+func (t *Table) Share(ctx context.Context, key, owner string, ttl time.Duration) (*Lease, error) {
+	if err := t.mark(ctx, key, false); err != nil {
+		return nil, err
+	}
+	l, err := t.Take(ctx, keys.Child(key, keys.Reader, owner), owner, ttl)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.mark(ctx, key, true); err != nil {
+		l.forget()
+		t.store.Unreserve()
+		return nil, err
+	}
+	return l, nil
+}
+
+// mark places the marker or, without write, only looks for a writer.
+func (t *Table) mark(ctx context.Context, key string, write bool) error {
+	for {
+		var rows map[string]Row
+		err := t.store.Quick(ctx, func(c *store.Conn) (err error) {
+			if write {
+				_, err = c.Exec(ctx, markShared, []byte(key), rand.Text())
+			}
+			if err == nil {
+				rows, err = readRows(ctx, c, inspect, stmt.Bytes{key})
+			}
+			return err
+		})
+		switch row := rows[key]; {
+		case store.Is(err, store.LockTimeout): // readers queue on the marker
+		case err != nil:
+			return err
+		case row.Live() && !row.Shared():
+			return Busy{row}
+		case row.Shared() || !write:
+			return nil
+		}
+	}
+}
+
+// Own takes key for a writer, clearing a marker that no reader stands behind.
+func (t *Table) Own(ctx context.Context, key, owner string, ttl time.Duration) (*Lease, error) {
+	for {
+		l, err := t.Take(ctx, key, owner, ttl)
+		busy, ok := errors.AsType[Busy](err)
+		if !ok || !busy.Shared() {
+			return l, err
+		}
+		if cleared, err := t.clearMarker(ctx, busy.Row); !cleared {
+			return nil, cmp.Or[error](err, busy)
+		}
+	}
+}
+
+// ClearMarkers drops the markers among keys that have no live reader.
+func (t *Table) ClearMarkers(ctx context.Context, keys stmt.Bytes) (cleared int64, err error) {
+	rows, err := t.Inspect(ctx, keys)
+	for _, row := range rows {
+		if row.Shared() && err == nil {
+			var ok bool
+			if ok, err = t.clearMarker(ctx, row); ok {
+				cleared++
+			}
+		}
+	}
+	return cleared, err
+}
+
+// clearMarker drops a marker unless it has live readers. It reports true also
+// when the marker has since been replaced.
+func (t *Table) clearMarker(ctx context.Context, marker Row) (bool, error) {
+	readers, err := t.Children(ctx, marker.Key, keys.Reader)
+	if err != nil || len(readers) > 0 {
+		return false, err
+	}
+	if err := (&Lease{table: t, key: marker.Key, owner: marker.Owner, ttl: time.Second}).drop(ctx); err != nil && !errors.Is(err, driver.ErrLost) {
+		return false, err
+	}
+	return true, nil
+}

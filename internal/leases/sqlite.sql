@@ -1,0 +1,36 @@
+-- The clock counts milliseconds, so an expiry is given one more.
+-- Owners are unique, so a row whose key and owner are both listed is the one meant.
+
+-- name: take(keys, owners, ttls, holder)
+INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
+SELECT column1, column2, :holder, now, now + column3 + 1000
+FROM (VALUES /*[*/(:keys, :owners, :ttls)/*]*/), (SELECT CAST(unixepoch('subsec') * 1000000 AS INTEGER) AS now)
+WHERE true
+ON CONFLICT (lock_key) DO UPDATE
+SET owner = excluded.owner, holder = excluded.holder, acquire_time = excluded.acquire_time, expire_time = excluded.expire_time
+WHERE expire_time <= excluded.acquire_time;
+
+-- name: mark_shared(key, owner)
+INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
+VALUES (:key, :owner, 'readers', CAST(unixepoch('subsec') * 1000000 AS INTEGER), 9223372036854775807)
+ON CONFLICT (lock_key) DO UPDATE
+SET owner = excluded.owner, holder = excluded.holder, acquire_time = excluded.acquire_time, expire_time = excluded.expire_time
+WHERE expire_time <= excluded.acquire_time OR expire_time = excluded.expire_time;
+
+-- name: renew(keys, owners, ttl)
+UPDATE sqllock_locks SET expire_time = max(expire_time, CAST(unixepoch('subsec') * 1000000 AS INTEGER) + :ttl + 1000)
+WHERE lock_key IN (/*[*/:keys/*]*/) AND owner IN (/*[*/:owners/*]*/)
+  AND expire_time > CAST(unixepoch('subsec') * 1000000 AS INTEGER);
+
+-- name: drop(keys, owners)
+DELETE FROM sqllock_locks WHERE lock_key IN (/*[*/:keys/*]*/) AND owner IN (/*[*/:owners/*]*/)
+RETURNING owner, NULL;
+
+-- name: inspect(keys)
+SELECT lock_key, owner, holder, acquire_time, expire_time, CAST(unixepoch('subsec') * 1000000 AS INTEGER)
+FROM sqllock_locks WHERE lock_key IN (/*[*/:keys/*]*/);
+
+-- name: live_between(after, before)
+SELECT lock_key, owner, holder, acquire_time, expire_time, now
+FROM sqllock_locks, (SELECT CAST(unixepoch('subsec') * 1000000 AS INTEGER) AS now)
+WHERE lock_key > :after AND lock_key < :before AND expire_time > now;

@@ -1,0 +1,172 @@
+// Package leases keeps expiring rows in sqllock_locks: the holders of the
+// uniquekey strategy, and every strategy's tickets.
+//
+// Each change is one statement, so a frozen process never holds a row lock that
+// another needs. Concurrent calls share statements.
+package leases
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"math"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/batch"
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/tasks"
+	"github.com/sqllock/sqllock/internal/tokens"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+//go:embed *.sql
+var files embed.FS
+
+var (
+	statement   = stmt.Load(files)
+	take        = statement("take")
+	markShared  = statement("mark_shared")
+	renew       = statement("renew")
+	drop        = statement("drop")
+	inspect     = statement("inspect")
+	liveBetween = statement("live_between")
+)
+
+// evicted, put before a row's owner, stops renewal and leaves the expiry as it is.
+const evicted = "!"
+
+// A Table is one client's access to the rows.
+type Table struct {
+	store  *store.Store
+	tasks  *tasks.Group
+	tokens *tokens.Source
+	takes  batch.Batcher[*taking]
+	drops  batch.Batcher[*Lease]
+	checks batch.Batcher[*Lease]
+	stuck  sync.Map // keys whose row a foreign transaction has locked
+}
+
+// New returns a table.
+func New(s *store.Store, g *tasks.Group, source *tokens.Source) *Table {
+	t := &Table{store: s, tasks: g, tokens: source}
+	t.takes = batch.Batcher[*taking]{Tasks: g, Run: t.takeAll, Undo: t.undoTake}
+	t.drops = batch.Batcher[*Lease]{Tasks: g, Run: t.dropAll}
+	t.checks = batch.Batcher[*Lease]{Tasks: g, Run: t.checkAll}
+	return t
+}
+
+// A Lease is a row that this client owns. It is a driver.Grant.
+type Lease struct {
+	table    *Table
+	key      string
+	owner    string
+	ttl      time.Duration
+	token    int64 // drawn with the row on SQLite
+	released atomic.Bool
+}
+
+// A Row is a row as it was read. Times are microseconds by the database's clock.
+type Row struct {
+	Key, Owner, Holder     string
+	Acquired, Expires, Now int64
+}
+
+// Live reports whether the row had not expired.
+func (r Row) Live() bool { return r.Expires > r.Now }
+
+// Shared reports whether the row only marks its key as one that readers hold.
+func (r Row) Shared() bool { return r.Expires == math.MaxInt64 }
+
+// Age is how long the row had been held.
+func (r Row) Age() time.Duration { return time.Duration(r.Now-r.Acquired) * time.Microsecond }
+
+func (r Row) heldBy(l *Lease) bool { return r.Owner == l.owner && r.Live() }
+
+func readRows(ctx context.Context, c *store.Conn, st *stmt.Statement, args ...any) (map[string]Row, error) {
+	rows := map[string]Row{}
+	err := c.Query(ctx, st, func(scan store.Scan) error {
+		var r Row
+		var key []byte
+		err := scan(&key, &r.Owner, &r.Holder, &r.Acquired, &r.Expires, &r.Now)
+		r.Key = string(key)
+		rows[r.Key] = r
+		return err
+	}, args...)
+	return rows, err
+}
+
+// Inspect returns the rows of keys, live or not.
+func (t *Table) Inspect(ctx context.Context, keys stmt.Bytes) (rows map[string]Row, err error) {
+	err = t.store.Urgent(ctx, func(c *store.Conn) error {
+		rows, err = readRows(ctx, c, inspect, keys)
+		return err
+	})
+	return rows, err
+}
+
+// Children returns the live rows that belong to key with the tag, by their keys.
+func (t *Table) Children(ctx context.Context, key string, tag keys.Tag) (rows map[string]Row, err error) {
+	after, before := keys.Children(key, tag)
+	err = t.store.Quick(ctx, func(c *store.Conn) error {
+		rows, err = readRows(ctx, c, liveBetween, after, before)
+		return err
+	})
+	return rows, err
+}
+
+func columns(leases []*Lease) (keys stmt.Bytes, owners stmt.Texts) {
+	keys, owners = make(stmt.Bytes, len(leases)), make(stmt.Texts, len(leases))
+	for i, l := range leases {
+		keys[i], owners[i] = l.key, l.owner
+	}
+	return keys, owners
+}
+
+func items(calls []*batch.Call[*Lease]) []*Lease {
+	leases := make([]*Lease, len(calls))
+	for i, c := range calls {
+		leases[i] = c.Item
+	}
+	return leases
+}
+
+// Token implements driver.Grant.
+func (l *Lease) Token(ctx context.Context) (int64, error) {
+	if l.token != 0 {
+		return l.token, nil
+	}
+	return l.table.tokens.Draw(ctx)
+}
+
+// Check implements driver.Grant.
+func (l *Lease) Check(ctx context.Context) error { return l.table.checks.Do(ctx, l) }
+
+func (t *Table) checkAll(ctx context.Context, calls []*batch.Call[*Lease]) {
+	keys, _ := columns(items(calls))
+	rows, err := t.Inspect(ctx, keys)
+	for _, call := range calls {
+		if row := rows[call.Item.key]; err == nil && !row.heldBy(call.Item) {
+			call.Answer(call.Item.lost(row))
+		} else {
+			call.Answer(err)
+		}
+	}
+}
+
+func (l *Lease) lost(row Row) error {
+	why := "its row is gone"
+	switch {
+	case row.Owner == evicted+l.owner:
+		why = "an operator released it"
+	case row.Owner == l.owner:
+		why = "it expired"
+	case row.Live():
+		why = "it is now held by " + strconv.Quote(row.Holder)
+	}
+	return fmt.Errorf("%w: %s", driver.ErrLost, why)
+}

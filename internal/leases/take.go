@@ -1,0 +1,175 @@
+package leases
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/batch"
+	"github.com/sqllock/sqllock/internal/host"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/tokens"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// Busy is driver.ErrBusy with the row that was in the way, if it was seen.
+type Busy struct{ Row }
+
+func (Busy) Error() string { return driver.ErrBusy.Error() }
+func (Busy) Unwrap() error { return driver.ErrBusy }
+
+type taking struct {
+	lease *Lease
+	// unsure means that a statement was sent and never answered.
+	unsure bool
+}
+
+// errLocked sends a call out of its batch: some row in it is locked by a
+// transaction that is in no hurry.
+var errLocked = errors.New("sqllock: a row is locked")
+
+// Take writes the row for key unless a live one is there.
+func (t *Table) Take(ctx context.Context, key, owner string, ttl time.Duration) (*Lease, error) {
+	item := &taking{lease: &Lease{table: t, key: key, owner: owner, ttl: ttl}}
+	t.store.Reserve()
+	err := errLocked
+	if _, stuck := t.stuck.Load(key); !stuck {
+		err = t.takes.Do(ctx, item)
+	}
+	if errors.Is(err, errLocked) {
+		err = t.takeAlone(ctx, item)
+	}
+	if err != nil {
+		t.store.Unreserve()
+		return nil, err
+	}
+	return item.lease, nil
+}
+
+// takeAlone keeps a locked row off the lanes and out of other callers' batches.
+func (t *Table) takeAlone(ctx context.Context, item *taking) error {
+	key := item.lease.key
+	answers, err := t.write(ctx, t.store.Run, []*taking{item})
+	if !store.Is(err, store.LockTimeout) {
+		t.stuck.Delete(key)
+		return t.settle(item, answers[0], err)
+	}
+	if _, known := t.stuck.LoadOrStore(key, nil); !known {
+		time.AfterFunc(time.Minute, func() { t.stuck.Delete(key) })
+	}
+	// Someone is writing the row. If they are only slow, this try sees the result.
+	answers, err = t.write(ctx, t.store.Run, []*taking{item})
+	if store.Is(err, store.LockTimeout) {
+		err = Busy{}
+	}
+	return t.settle(item, answers[0], err)
+}
+
+func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
+	// InnoDB locks rows in the order given, so all batches give one order.
+	slices.SortStableFunc(calls, func(a, b *batch.Call[*taking]) int { return strings.Compare(a.Item.lease.key, b.Item.lease.key) })
+	var now, later []*batch.Call[*taking]
+	var items []*taking
+	for i, call := range calls {
+		if i > 0 && calls[i-1].Item.lease.key == call.Item.lease.key {
+			later = append(later, call) // an upsert cannot name a row twice
+		} else {
+			now, items = append(now, call), append(items, call.Item)
+		}
+	}
+	answers, err := t.write(ctx, t.store.Quick, items)
+	if store.Is(err, store.LockTimeout) {
+		err = errLocked
+	}
+	for i, call := range now {
+		call.Answer(t.settle(call.Item, answers[i], err))
+	}
+	if len(later) > 0 {
+		t.takeAll(ctx, later)
+	}
+}
+
+// settle cleans up after a statement that may yet take effect.
+func (t *Table) settle(item *taking, answer, err error) error {
+	if err = cmp.Or(err, answer); err != nil && item.unsure && !errors.Is(err, errLocked) {
+		item.lease.forget()
+	}
+	return err
+}
+
+func (t *Table) undoTake(item *taking, err error) {
+	if err == nil || errors.Is(err, errLocked) && item.unsure {
+		item.lease.forget()
+	}
+}
+
+type runner func(context.Context, func(*store.Conn) error) error
+
+// write returns an answer for each item, unless it fails for all of them.
+// Repeating it is safe: a row that an earlier try wrote is known by its owner.
+func (t *Table) write(ctx context.Context, run runner, items []*taking) ([]error, error) {
+	leases, ttls := make([]*Lease, len(items)), make(stmt.Ints, len(items))
+	for i, item := range items {
+		leases[i], ttls[i] = item.lease, item.lease.ttl.Microseconds()
+	}
+	keys, owners := columns(leases)
+
+	var rows map[string]Row
+	var all bool
+	upsert := func(c *store.Conn) error {
+		r, err := c.Exec(ctx, take, keys, owners, ttls, host.Label())
+		if err != nil {
+			return err
+		}
+		if all = r.Rows == int64(len(items)); t.store.Dialect() == stmt.MySQL {
+			all = len(items) == 1 && r.ID > 0
+		}
+		if !all {
+			rows, err = readRows(ctx, c, inspect, keys)
+		}
+		return err
+	}
+	err := run(ctx, func(c *store.Conn) (err error) {
+		if t.store.Dialect() != stmt.SQLite {
+			err = upsert(c)
+		} else if rows, err = readRows(ctx, c, inspect, keys); err == nil && anyFree(rows, keys) {
+			err = c.Tx(ctx, 0, func() error { return withTokens(ctx, c, leases, upsert) })
+		}
+		if store.Is(err, store.Broken) {
+			for _, item := range items {
+				item.unsure = true
+			}
+		}
+		return err
+	})
+
+	answers := make([]error, len(items))
+	for i, l := range leases {
+		if row := rows[l.key]; !all && !row.heldBy(l) {
+			answers[i] = Busy{row}
+		}
+	}
+	return answers, err
+}
+
+// anyFree lets SQLite answer "busy" without queueing for its one write lock.
+func anyFree(rows map[string]Row, keys []string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool { return !rows[key].Live() })
+}
+
+// withTokens draws SQLite's tokens now. Later, the holder may be inside a
+// transaction of its own, which would block the draw.
+func withTokens(ctx context.Context, c *store.Conn, leases []*Lease, upsert func(*store.Conn) error) error {
+	if err := upsert(c); err != nil {
+		return err
+	}
+	first, err := tokens.Advance(ctx, c, stmt.SQLite, len(leases))
+	for i, l := range leases {
+		l.token = first + int64(i)
+	}
+	return err
+}

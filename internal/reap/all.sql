@@ -1,0 +1,37 @@
+-- Expired rows are found with plain reads and deleted by primary key. A range
+-- DELETE would lock live rows and the gaps between them.
+
+-- name: expired_locks(after, now, size)
+SELECT lock_key FROM sqllock_locks WHERE lock_key > :after AND expire_time <= :now ORDER BY lock_key LIMIT :size;
+
+-- name: expired_fences(after, now, size)
+SELECT lock_key FROM sqllock_fences WHERE lock_key > :after AND expire_time <= :now ORDER BY lock_key LIMIT :size;
+
+-- name: expired_anchors(after, now, size)
+SELECT lock_key FROM sqllock_anchors WHERE lock_key > :after AND expire_time <= :now ORDER BY lock_key LIMIT :size;
+
+-- name: expired_jobs(after, now, size)
+SELECT job_key FROM sqllock_jobs WHERE job_key > :after AND expire_time <= :now ORDER BY job_key LIMIT :size;
+
+-- name: expired_schedulers(after, now, size)
+SELECT scheduler_key FROM sqllock_schedulers WHERE scheduler_key > :after AND expire_time <= :now ORDER BY scheduler_key LIMIT :size;
+
+-- name: expired_markers(after, now, size)
+SELECT lock_key FROM sqllock_locks WHERE lock_key > :after AND expire_time = 9223372036854775807 ORDER BY lock_key LIMIT :size;
+
+-- name: expired_runs(after, now, size)
+SELECT run_key FROM sqllock_runs WHERE expire_time <= :now ORDER BY expire_time LIMIT :size;
+
+-- name: expired_orphans(after, now, size)
+-- Unfinished runs of a job that has itself expired.
+SELECT run_key FROM sqllock_runs WHERE expire_time = 9223372036854775807
+  AND NOT EXISTS (SELECT 1 FROM sqllock_jobs AS j WHERE j.job_key = sqllock_runs.job_key) LIMIT :size;
+
+-- name: read_counter(name)
+SELECT value FROM sqllock_counters WHERE name = :name;
+
+-- name: create_counter(name)
+INSERT INTO sqllock_counters (name, value) VALUES (:name, 0) ON CONFLICT DO NOTHING;
+
+-- name: swap_counter(name, old, new)
+UPDATE sqllock_counters SET value = :new WHERE name = :name AND value = :old;

@@ -1,0 +1,132 @@
+package reap
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/leases"
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/tasks"
+)
+
+//go:embed *.sql
+var files embed.FS
+var statement = stmt.Load(files)
+
+const batchSize = 512
+
+// A kind is a kind of dead row.
+type kind struct {
+	table           string
+	expired, delete *stmt.Statement
+}
+
+func rowsOf(name, table string) kind {
+	return kind{table, statement("expired_" + name), statement("delete_" + name)}
+}
+
+var (
+	anchors = rowsOf("anchors", "sqllock_anchors")
+	markers = kind{table: "sqllock_locks", expired: statement("expired_markers")}
+	kinds   = []kind{
+		rowsOf("locks", "sqllock_locks"),
+		markers,
+		rowsOf("fences", "sqllock_fences"),
+		anchors,
+		rowsOf("readers", "sqllock_readers"),
+		rowsOf("schedulers", "sqllock_schedulers"),
+		rowsOf("jobs", "sqllock_jobs"),
+		rowsOf("runs", "sqllock_runs"),
+		rowsOf("orphans", "sqllock_runs"),
+	}
+)
+
+type pass struct {
+	store   *store.Store
+	turn    turn
+	now     int64 // rows that expire after the pass began are left, so it ends
+	deleted map[string]int64
+}
+
+func (p *pass) run(ctx context.Context) error {
+	var errs []error
+	for _, k := range kinds {
+		if k != markers && !k.delete.In(p.store.Dialect()) {
+			continue
+		}
+		err := p.reap(ctx, k)
+		if errors.Is(err, errTurnLost) {
+			break
+		}
+		if errs = append(errs, err); err != nil && !store.Is(err, store.Rejected) && !store.Is(err, store.LockTimeout) {
+			break
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (p *pass) reap(ctx context.Context, k kind) error {
+	after := []byte{0} // no stored key is this low
+	for {
+		start := time.Now()
+		var found []string
+		err := p.turn.run(ctx, func(ctx context.Context, c *store.Conn) error {
+			found = nil
+			return c.Query(ctx, k.expired, func(scan store.Scan) error {
+				var key []byte
+				err := scan(&key)
+				found = append(found, string(key))
+				return err
+			}, after, p.now, int64(batchSize))
+		})
+		if err != nil || len(found) == 0 {
+			return err
+		}
+		if err := p.turn.extend(ctx); err != nil {
+			return err
+		}
+		n, err := p.delete(ctx, k, found)
+		if n > 0 {
+			p.deleted[k.table] += n
+			if hook := p.store.Options().OnReap; hook != nil {
+				hook(k.table, n)
+			}
+		}
+		// A statement without a cursor finds the rows that it could not delete again.
+		last := found[len(found)-1]
+		if err != nil || len(found) < batchSize || n == 0 && last == string(after) {
+			return err
+		}
+		after = []byte(last)
+		// Resting as long as the batch took leaves the database to its users.
+		if err := pause.For(ctx, min(time.Since(start), time.Second)); err != nil {
+			return err
+		}
+	}
+}
+
+func (p *pass) delete(ctx context.Context, k kind, keys stmt.Bytes) (n int64, err error) {
+	switch k {
+	case markers:
+		group := tasks.New()
+		defer group.Close(ctx)
+		return leases.New(p.store, group, nil).ClearMarkers(ctx, keys)
+	case anchors:
+		// forupdate reads this, so as not to take our row locks for a holder's.
+		notice := turn{store: p.store, name: "reaping_anchors"}
+		if wait, err := notice.take(ctx, 0); wait > 0 || err != nil {
+			return 0, err
+		}
+		defer notice.end(ctx)
+	}
+	err = p.turn.run(ctx, func(ctx context.Context, c *store.Conn) error {
+		r, err := c.Exec(ctx, k.delete, keys, p.now)
+		n = r.Rows
+		return err
+	})
+	return n, err
+}

@@ -1,0 +1,20 @@
+-- Each delete checks the expiry again.
+
+-- name: delete_locks(keys, now)
+DELETE FROM sqllock_locks WHERE lock_key IN (/*[*/:keys/*]*/) AND expire_time <= :now;
+
+-- name: delete_fences(keys, now)
+DELETE FROM sqllock_fences WHERE lock_key IN (/*[*/:keys/*]*/) AND expire_time <= :now;
+
+-- name: delete_jobs(keys, now)
+DELETE FROM sqllock_jobs WHERE job_key IN (/*[*/:keys/*]*/) AND expire_time <= :now;
+
+-- name: delete_runs(keys, now)
+DELETE FROM sqllock_runs WHERE run_key IN (/*[*/:keys/*]*/) AND expire_time <= :now;
+
+-- name: delete_schedulers(keys, now)
+DELETE FROM sqllock_schedulers WHERE scheduler_key IN (/*[*/:keys/*]*/) AND expire_time <= :now;
+
+-- name: delete_orphans(keys, now)
+DELETE FROM sqllock_runs WHERE run_key IN (/*[*/:keys/*]*/) AND
+    NOT EXISTS (SELECT 1 FROM sqllock_jobs AS j WHERE j.job_key = sqllock_runs.job_key);

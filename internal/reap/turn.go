@@ -1,0 +1,94 @@
+package reap
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+var (
+	readCounter   = statement("read_counter")
+	createCounter = statement("create_counter")
+	swapCounter   = statement("swap_counter")
+)
+
+// turnLength is how long a reaper that dies keeps its turn.
+const turnLength = 5 * time.Second
+
+var errTurnLost = errors.New("sqllock: another reaper took over")
+
+// A turn is a counter that holds a time: when the last pass ended or, while one
+// runs, a time a little ahead.
+type turn struct {
+	store *store.Store
+	name  string
+	value int64
+	clock time.Time // the database's, as of read
+	read  time.Time
+}
+
+func (t *turn) now() int64 { return t.clock.Add(time.Since(t.read)).UnixMicro() }
+
+// take returns zero if the turn is ours, and otherwise how long to wait.
+func (t *turn) take(ctx context.Context, interval time.Duration) (wait time.Duration, err error) {
+	err = t.run(ctx, func(ctx context.Context, c *store.Conn) (err error) {
+		t.value = -1
+		if err = c.Query(ctx, readCounter, store.Into(&t.value), t.name); err == nil && t.value < 0 {
+			t.value = 0
+			_, err = c.Exec(ctx, createCounter, t.name)
+		}
+		if err == nil {
+			t.clock, err = store.Now(ctx, c)
+			t.read = time.Now()
+		}
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	// A time far ahead is from before the clock was set back.
+	ahead := time.UnixMicro(t.value).Sub(t.clock)
+	if ahead+interval > 0 && ahead <= 2*turnLength {
+		return ahead + interval, nil
+	}
+	if err = t.set(ctx, turnLength); errors.Is(err, errTurnLost) {
+		return interval + turnLength, nil
+	}
+	return 0, err
+}
+
+func (t *turn) extend(ctx context.Context) error {
+	if t.value-t.now() > turnLength.Microseconds()/2 {
+		return nil
+	}
+	return t.set(ctx, turnLength)
+}
+
+func (t *turn) end(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_ = t.set(ctx, 0) // or else it runs out
+}
+
+func (t *turn) set(ctx context.Context, ahead time.Duration) error {
+	return t.run(ctx, func(ctx context.Context, c *store.Conn) error {
+		value := t.now() + ahead.Microseconds()
+		r, err := c.Exec(ctx, swapCounter, t.name, t.value, value)
+		if err == nil && r.Rows == 0 {
+			return errTurnLost
+		}
+		if err == nil {
+			t.value = value
+		}
+		return err
+	})
+}
+
+// run bounds a step, so that a dead connection cannot stop the reaper for good.
+func (t *turn) run(ctx context.Context, fn func(context.Context, *store.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return t.store.Run(ctx, func(c *store.Conn) error { return fn(ctx, c) })
+}

@@ -1,0 +1,161 @@
+// Package stmt loads named SQL statements from files and binds their arguments.
+//
+// A package keeps its SQL in postgres.sql, mysql.sql and sqlite.sql, and what
+// is the same everywhere in all.sql. A statement starts with a line such as
+//
+//	-- name: renew(keys, ttl)
+//
+// which gives the order of the Go arguments, and refers to them as :keys and
+// :ttl. A [List] argument is an array on Postgres. Elsewhere the text between
+// /*[*/ and /*]*/ is repeated for each element, with commas between.
+package stmt
+
+import (
+	"io/fs"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// A Dialect is a family of SQL servers.
+type Dialect int
+
+// The dialects. MySQL includes MariaDB.
+const (
+	Postgres Dialect = iota
+	MySQL
+	SQLite
+	dialects
+)
+
+func (d Dialect) String() string { return [...]string{"postgres", "mysql", "sqlite"}[d] }
+
+// A Statement is one named statement, in each dialect that has it.
+type Statement struct {
+	name  string
+	forms [dialects]*form
+}
+
+type form struct {
+	text   string
+	params []string
+	bound  sync.Map // list length → *binding
+}
+
+// A binding is SQL with placeholders, and where each one's value comes from.
+type binding struct {
+	sql   string
+	slots []slot
+}
+
+type slot struct{ arg, element int }
+
+var (
+	header  = regexp.MustCompile(`(?m)^-- name: (\w+)\(([\w, ]*)\)\r?$`)
+	comment = regexp.MustCompile(`(?m)^\s*--.*$`)
+	// A cast matches too, so that "::text" is not taken for ":text".
+	param  = regexp.MustCompile(`::?[a-z]\w*`)
+	repeat = regexp.MustCompile(`(?s)/\*\[\*/(.*?)/\*\]\*/`)
+)
+
+// Load reads a package's embedded files and returns a look-up by name, which
+// panics on a name they lack.
+func Load(files fs.FS) func(name string) *Statement {
+	all := map[string]*Statement{}
+	for d := range dialects {
+		for _, file := range []string{"all.sql", d.String() + ".sql"} {
+			raw, _ := fs.ReadFile(files, file) // any of the files may be absent
+			bodies := header.Split(string(raw), -1)[1:]
+			for i, h := range header.FindAllStringSubmatch(string(raw), -1) {
+				if all[h[1]] == nil {
+					all[h[1]] = &Statement{name: h[1]}
+				}
+				text := strings.TrimSpace(comment.ReplaceAllString(bodies[i], ""))
+				all[h[1]].forms[d] = &form{text: strings.TrimSuffix(text, ";"), params: strings.Split(h[2], ", ")}
+			}
+		}
+	}
+	return func(name string) *Statement {
+		if all[name] == nil {
+			panic("sqllock: no SQL statement named " + name)
+		}
+		return all[name]
+	}
+}
+
+// In reports whether the dialect has the statement.
+func (s *Statement) In(d Dialect) bool { return s.forms[d] != nil }
+
+// Bind returns the statement's text and its arguments in placeholder order.
+// Lists must have one length, above zero. Outside Postgres they are padded with
+// their last element to a power of two, which keeps prepared statements few, so
+// a statement must not mind a repeated element.
+func (s *Statement) Bind(d Dialect, args ...any) (string, []any) {
+	f := s.forms[d]
+	if f == nil {
+		panic("sqllock: SQL statement " + s.name + " has no form for " + d.String())
+	}
+	n := 1
+	if d != Postgres {
+		for _, a := range args {
+			if l, ok := a.(List); ok {
+				n = Padded(l.length())
+			}
+		}
+	}
+	cached, ok := f.bound.Load(n)
+	if !ok {
+		cached, _ = f.bound.LoadOrStore(n, f.bind(d, n))
+	}
+	b := cached.(*binding)
+
+	values := make([]any, len(b.slots))
+	for i, at := range b.slots {
+		switch l, ok := args[at.arg].(List); {
+		case !ok:
+			values[i] = args[at.arg]
+		case d == Postgres:
+			values[i] = l.array()
+		default:
+			values[i] = l.at(min(at.element, l.length()-1))
+		}
+	}
+	return b.sql, values
+}
+
+func (f *form) bind(d Dialect, n int) *binding {
+	b := &binding{}
+	var sql strings.Builder
+	write := func(text string, element int) {
+		sql.WriteString(param.ReplaceAllStringFunc(text, func(name string) string {
+			at := slot{slices.Index(f.params, name[1:]), element}
+			if at.arg < 0 {
+				return name
+			}
+			if d != Postgres {
+				b.slots = append(b.slots, at)
+				return "?"
+			}
+			if !slices.Contains(b.slots, at) {
+				b.slots = append(b.slots, at)
+			}
+			return "$" + strconv.Itoa(slices.Index(b.slots, at)+1)
+		}))
+	}
+	from := 0
+	for _, m := range repeat.FindAllStringSubmatchIndex(f.text, -1) {
+		write(f.text[from:m[0]], 0)
+		for i := range n {
+			if i > 0 {
+				sql.WriteByte(',')
+			}
+			write(f.text[m[2]:m[3]], i)
+		}
+		from = m[1]
+	}
+	write(f.text[from:], 0)
+	b.sql = sql.String()
+	return b
+}

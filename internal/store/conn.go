@@ -1,0 +1,162 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/stmt"
+)
+
+var (
+	begin    = statement("begin")
+	commit   = statement("commit")
+	rollback = statement("rollback")
+)
+
+// A Conn is a borrowed connection with our settings. One goroutine uses it at a time.
+type Conn struct {
+	Facts
+
+	pool     *pool
+	raw      *sql.Conn
+	done     func()
+	wire     Wire
+	prepared map[string]*sql.Stmt // nil where statements are not ours to prepare
+	saved    []any                // the arguments that restore the session's settings
+
+	broken    bool
+	idleLimit time.Duration
+	idleSince time.Time
+}
+
+// Exec implements Querier. A statement without arguments is never prepared,
+// and on Postgres may be several.
+func (c *Conn) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Result, error) {
+	defer c.watch(ctx)()
+	text, values := c.pool.bind(st, args, c.Direct)
+	var r sql.Result
+	prepared, err := c.prepare(ctx, text, values)
+	if prepared != nil {
+		r, err = prepared.ExecContext(ctx, values...)
+	} else if err == nil {
+		r, err = c.raw.ExecContext(ctx, text, values...)
+	}
+	out, err := result(c.pool.Dialect, r, err)
+	return out, c.explain(ctx, err)
+}
+
+// Query implements Querier.
+func (c *Conn) Query(ctx context.Context, st *stmt.Statement, each func(Scan) error, args ...any) error {
+	defer c.watch(ctx)()
+	text, values := c.pool.bind(st, args, c.Direct)
+	var rows *sql.Rows
+	prepared, err := c.prepare(ctx, text, values)
+	if prepared != nil {
+		rows, err = prepared.QueryContext(ctx, values...)
+	} else if err == nil {
+		rows, err = c.raw.QueryContext(ctx, text, values...)
+	}
+	return c.explain(ctx, eachRow(rows, err, each))
+}
+
+func (c *Conn) prepare(ctx context.Context, text string, values []any) (*sql.Stmt, error) {
+	if c.prepared == nil || len(values) == 0 {
+		return nil, nil
+	}
+	if c.prepared[text] == nil {
+		prepared, err := c.raw.PrepareContext(ctx, text)
+		if err != nil {
+			return nil, err
+		}
+		c.prepared[text] = prepared
+	}
+	return c.prepared[text], nil
+}
+
+func (c *Conn) watch(ctx context.Context) (stop func()) {
+	if c.wire.Interrupt == nil {
+		return func() {}
+	}
+	spared := context.AfterFunc(ctx, c.wire.Interrupt)
+	return func() { c.broken = !spared() || c.broken }
+}
+
+func (c *Conn) explain(ctx context.Context, err error) error {
+	if err = c.pool.explain(ctx, err); Is(err, Broken) || Is(err, ReadOnly) {
+		c.broken = true // a new connection may reach a new primary
+	}
+	return err
+}
+
+// Script runs SQL that has no name, such as a migration.
+func (c *Conn) Script(ctx context.Context, text string) error {
+	defer c.watch(ctx)()
+	_, err := c.raw.ExecContext(ctx, text)
+	return c.explain(ctx, err)
+}
+
+// Break has the connection destroyed instead of reused, and its locks with it.
+func (c *Conn) Break() { c.broken = true }
+
+// Begin starts a READ COMMITTED transaction. If it is silent for limit, as when
+// the process freezes, a server ends it and frees its locks.
+func (c *Conn) Begin(ctx context.Context, limit time.Duration) error {
+	if c.pool.Dialect == stmt.MySQL {
+		if err := c.LimitIdle(ctx, limit); err != nil {
+			return err
+		}
+	}
+	// A script takes no parameters, and one round trip.
+	text, _ := begin.Bind(c.pool.Dialect)
+	err := c.Script(ctx, strings.Replace(text, "@milliseconds", strconv.FormatInt(Ceil(limit, time.Millisecond), 10), 1))
+	if err != nil && c.pool.Dialect == stmt.Postgres {
+		c.broken = true // it may have stopped after BEGIN
+	}
+	return err
+}
+
+// Rollback ends a transaction, or else breaks the connection.
+func (c *Conn) Rollback(ctx context.Context) error {
+	_, err := c.Exec(ctx, rollback)
+	c.broken = c.broken || err != nil
+	return err
+}
+
+// Tx runs fn between Begin and a commit. It is not for lanes on MySQL, which
+// would keep the limit.
+func (c *Conn) Tx(ctx context.Context, limit time.Duration, fn func() error) error {
+	if err := c.Begin(ctx, limit); err != nil {
+		return err
+	}
+	err := fn()
+	if err == nil {
+		_, err = c.Exec(ctx, commit)
+	}
+	if err != nil && !c.broken {
+		_ = c.Rollback(ctx)
+	}
+	return err
+}
+
+// close returns the connection to the application as it was found, or destroys it.
+func (c *Conn) close() {
+	if !c.broken {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		c.broken = c.restore(ctx) != nil || c.broken
+	}
+	if c.broken {
+		_ = c.raw.Raw(func(any) error {
+			if c.wire.Destroy != nil {
+				c.wire.Destroy()
+			}
+			return sqldriver.ErrBadConn
+		})
+	}
+	_ = c.raw.Close()
+	c.done()
+}

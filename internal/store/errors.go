@@ -1,0 +1,74 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// ErrNoSchema reports a missing table.
+var ErrNoSchema = errors.New("sqllock: the sqllock tables are missing or out of date: call migrations.Up or run `sqllock migrate up`")
+
+// A Failure is what an error means for the statement and its connection.
+type Failure int
+
+// The failures.
+const (
+	Broken      Failure = iota // no answer: the outcome is unknown and the connection is unusable
+	Rejected                   // the server refused the statement, for a reason not listed here
+	Conflict                   // the transaction lost a race and may be run again
+	LockTimeout                // a lock was not granted in time
+	Duplicate                  // a unique key is taken
+	NoSchema
+	ReadOnly
+)
+
+type failure struct {
+	kind Failure
+	error
+}
+
+func (f failure) Unwrap() error { return f.error }
+
+// Is reports whether err comes from a statement that failed in the given way.
+func Is(err error, kind Failure) bool {
+	f, ok := errors.AsType[failure](err)
+	return ok && f.kind == kind
+}
+
+// Explain turns a driver's error into one of ours.
+func (s *Store) Explain(ctx context.Context, err error) error { return s.pool.explain(ctx, err) }
+
+func (p *pool) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		// Whatever the driver says, a cancellation may still be on its way.
+		return failure{Broken, ctx.Err()}
+	}
+	kind := p.Classify(err)
+	switch kind {
+	case Broken:
+		err = fmt.Errorf("%w: %w", driver.ErrUnavailable, err)
+	case NoSchema:
+		err = fmt.Errorf("%w: %w", ErrNoSchema, err)
+	case ReadOnly:
+		err = fmt.Errorf("%w: %w", errReplica, err)
+	default:
+		err = fmt.Errorf("sqllock: %w", err)
+	}
+	return failure{kind, err}
+}
+
+var (
+	errReplica = fmt.Errorf("%w: the database is a replica or read-only, and a lock there excludes nobody; connect to the primary",
+		driver.ErrUnsupported)
+	errWriters = fmt.Errorf("%w: in a cluster with several writers (Galera, multi-primary Group Replication) locks are local to a node; "+
+		"send every client to one node and say so with sqldb.SingleWriter", driver.ErrUnsupported)
+	// ErrPooler refuses session locks where sessions are not the client's own.
+	ErrPooler = fmt.Errorf("%w: the connection seems to pass through a pooler such as PgBouncer, where session locks exclude nobody; "+
+		"use uniquekey or forupdate, or sqldb.SessionPooler if each client keeps its session", driver.ErrUnsupported)
+)

@@ -1,0 +1,46 @@
+-- Sessions are configured only when they are ours alone. Behind a transaction
+-- pooler every statement has to be right under the application's defaults.
+
+-- name: probe(pid)
+-- The lock table is shared, so one process takes an eighth of it at most.
+SELECT pg_backend_pid() = :pid::bigint,
+       pg_is_in_recovery(),
+       current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int / 8,
+       json_build_object(
+           'default_transaction_isolation', current_setting('default_transaction_isolation'),
+           'enable_seqscan', current_setting('enable_seqscan'),
+           'idle_session_timeout', current_setting('idle_session_timeout'),
+           'jit', current_setting('jit'),
+           'lock_timeout', current_setting('lock_timeout'),
+           'plan_cache_mode', current_setting('plan_cache_mode'),
+           'statement_timeout', current_setting('statement_timeout'))::text;
+
+-- name: configure()
+-- A plan made while a table was empty must still be good when it has grown.
+SET default_transaction_isolation = 'read committed';
+SET enable_seqscan = off;
+SET idle_session_timeout = 0;
+SET jit = off;
+SET lock_timeout = 0;
+SET plan_cache_mode = force_generic_plan;
+SET statement_timeout = 0;
+
+-- name: restore(settings)
+-- NULL resets a setting, so that one the application never set follows the server's again.
+SELECT CASE WHEN set_config(key, NULL, false) <> value THEN set_config(key, value, false) END
+FROM json_each_text(:settings::text::json);
+
+-- name: limit_idle(milliseconds, seconds)
+SELECT set_config('idle_session_timeout', :milliseconds::bigint::text, false);
+
+-- name: clock()
+SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
+
+-- name: begin()
+-- transaction_timeout, new in Postgres 17, cannot be renewed.
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SELECT set_config('idle_in_transaction_session_timeout', '@milliseconds', true),
+       set_config('statement_timeout', '0', true),
+       set_config('lock_timeout', '0', true),
+       CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', true) END,
+       CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END;

@@ -1,0 +1,112 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// A Querier runs statements: on a connection of ours, or in a caller's transaction.
+type Querier interface {
+	Exec(ctx context.Context, st *stmt.Statement, args ...any) (Result, error)
+	// Query calls each for every row.
+	Query(ctx context.Context, st *stmt.Statement, each func(Scan) error, args ...any) error
+}
+
+// Scan copies the columns of the current row.
+type Scan func(dest ...any) error
+
+// Into scans the one row of a result.
+func Into(dest ...any) func(Scan) error {
+	return func(scan Scan) error { return scan(dest...) }
+}
+
+// Collect appends the one column of each row to list.
+func Collect[T any](list *[]T) func(Scan) error {
+	return func(scan Scan) error {
+		var v T
+		err := scan(&v)
+		*list = append(*list, v)
+		return err
+	}
+}
+
+// A Result is what a statement reports.
+type Result struct {
+	// Rows counts changed rows or, with MySQL's clientFoundRows, matched ones.
+	Rows int64
+	// ID is the argument of MySQL's LAST_INSERT_ID.
+	ID int64
+}
+
+func result(d stmt.Dialect, r sql.Result, err error) (Result, error) {
+	if err != nil {
+		return Result{}, err
+	}
+	var out Result
+	out.Rows, err = r.RowsAffected()
+	if err == nil && d == stmt.MySQL {
+		out.ID, err = r.LastInsertId()
+	}
+	return out, err
+}
+
+func eachRow(rows *sql.Rows, err error, each func(Scan) error) error {
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := each(rows.Scan); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// Execer is the part of a caller's transaction that all of them have.
+type Execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+// In runs statements in a caller's transaction, or on a connection from Borrow.
+func (s *Store) In(tx Execer) Querier { return foreign{s.pool, tx} }
+
+type foreign struct {
+	pool *pool
+	tx   Execer
+}
+
+func (f foreign) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Result, error) {
+	text, values := f.pool.bind(st, args, f.pool.direct.Load())
+	r, err := f.tx.ExecContext(ctx, text, values...)
+	out, err := result(f.pool.Dialect, r, err)
+	return out, f.pool.explain(ctx, err)
+}
+
+func (f foreign) Query(ctx context.Context, st *stmt.Statement, each func(Scan) error, args ...any) error {
+	text, values := f.pool.bind(st, args, f.pool.direct.Load())
+	switch tx := f.tx.(type) {
+	case interface {
+		QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+	}:
+		rows, err := tx.QueryContext(ctx, text, values...)
+		return f.pool.explain(ctx, eachRow(rows, err, each))
+	case interface {
+		QueryEach(context.Context, string, func(Scan) error, ...any) error
+	}:
+		return f.pool.explain(ctx, tx.QueryEach(ctx, text, each, values...))
+	}
+	return fmt.Errorf("%w: the transaction, a %T, has no QueryContext method; pass the *sql.Tx inside it", driver.ErrUnsupported, f.tx)
+}
+
+func (p *pool) bind(st *stmt.Statement, args []any, direct bool) (string, []any) {
+	text, values := st.Bind(p.Dialect, args...)
+	if p.Unprepared != nil && !direct {
+		values = append([]any{p.Unprepared}, values...)
+	}
+	return text, values
+}

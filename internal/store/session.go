@@ -1,0 +1,157 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"strconv"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/stmt"
+)
+
+var (
+	probe       = statement("probe")
+	probeWriter = statement("probe_writers")
+	configure   = statement("configure")
+	restore     = statement("restore")
+	limitIdle   = statement("limit_idle")
+	clock       = statement("clock")
+)
+
+// Facts describe the server at the other end of a connection.
+type Facts struct {
+	Replica bool
+	// Direct means that the session is this connection's alone.
+	Direct bool
+	// Database is set on MySQL, where lock names are server-wide.
+	Database string
+	// LockCapacity is how many advisory locks one process may take.
+	LockCapacity int
+	// TimeoutRollsBack means that a lock wait timeout ends the whole transaction.
+	TimeoutRollsBack bool
+}
+
+// open borrows a connection and gives it our settings.
+func (p *pool) open(ctx context.Context) (*Conn, error) {
+	// After a server restart, each idle connection of the pool fails once.
+	for stale := 0; ; stale++ {
+		raw, done, err := p.Borrow(ctx)
+		if err != nil {
+			return nil, p.explain(ctx, err)
+		}
+		c := &Conn{pool: p, raw: raw, done: done}
+		if p.Inspect != nil {
+			_ = raw.Raw(func(dc any) error { c.wire = p.Inspect(dc); return nil })
+		}
+		if err = c.setUp(ctx); err == nil {
+			return c, nil
+		}
+		c.broken = true
+		c.close()
+		if !Is(err, Broken) || ctx.Err() != nil || stale == 100 {
+			return nil, err
+		}
+	}
+}
+
+func (c *Conn) setUp(ctx context.Context) (err error) {
+	switch c.pool.Dialect {
+	case stmt.Postgres:
+		err = c.probePostgres(ctx)
+	case stmt.MySQL:
+		err = c.probeMySQL(ctx)
+	default:
+		err = c.probeSQLite(ctx)
+	}
+	switch {
+	case err != nil:
+		return err
+	case c.Replica:
+		return errReplica
+	}
+	c.pool.direct.Store(c.Direct)
+	if !c.Direct {
+		return nil
+	}
+	if c.pool.Unprepared == nil {
+		c.prepared = map[string]*sql.Stmt{}
+	}
+	_, err = c.Exec(ctx, configure)
+	return err
+}
+
+func (c *Conn) probePostgres(ctx context.Context) error {
+	var settings string
+	var direct bool
+	err := c.Query(ctx, probe, Into(&direct, &c.Replica, &c.LockCapacity, &settings), c.wire.PID)
+	c.Direct, c.saved = direct || c.pool.vouched.Load(), []any{settings}
+	return err
+}
+
+func (c *Conn) probeMySQL(ctx context.Context) error {
+	var autocommit, idle, lockWait int64
+	var mode, isolation string
+	err := c.Query(ctx, probe, Into(&c.Replica, &c.Database, &c.TimeoutRollsBack, &autocommit, &idle, &lockWait, &mode, &isolation))
+	c.Direct, c.LockCapacity, c.saved = true, 10_000, []any{autocommit, idle, lockWait, mode, isolation}
+	if err != nil || c.pool.singleWriter.Load() {
+		return err
+	}
+	// The query is slow and a cluster stays one, so a pool asks until it has a good answer.
+	several := false
+	err = c.Query(ctx, probeWriter, func(Scan) error { several = true; return nil })
+	if several {
+		return errWriters
+	}
+	if err == nil {
+		c.pool.singleWriter.Store(true)
+	}
+	return err
+}
+
+func (c *Conn) probeSQLite(ctx context.Context) error {
+	var busyTimeout int64
+	err := c.Query(ctx, probe, Into(&busyTimeout))
+	c.Direct, c.saved = true, []any{busyTimeout}
+	return err
+}
+
+func (c *Conn) restore(ctx context.Context) error {
+	if !c.Direct {
+		return nil
+	}
+	stop := c.watch(ctx)
+	for _, prepared := range c.prepared {
+		_ = prepared.Close()
+	}
+	stop()
+	c.prepared = nil
+	if c.pool.Dialect == stmt.SQLite {
+		_, err := c.raw.ExecContext(ctx, "PRAGMA busy_timeout = "+strconv.FormatInt(c.saved[0].(int64), 10)) // pragmas take no parameters
+		return err
+	}
+	_, err := c.Exec(ctx, restore, c.saved...)
+	return err
+}
+
+// LimitIdle has the server end the session, and so free its locks, once it has
+// been silent for d. MySQL counts whole seconds, and d is rounded up.
+func (c *Conn) LimitIdle(ctx context.Context, d time.Duration) error {
+	if d == c.idleLimit {
+		return nil
+	}
+	_, err := c.Exec(ctx, limitIdle, Ceil(d, time.Millisecond), Ceil(d, time.Second))
+	if err == nil {
+		c.idleLimit = d
+	}
+	return err
+}
+
+// Ceil returns d in the given unit, rounded up.
+func Ceil(d, unit time.Duration) int64 { return int64((d + unit - 1) / unit) }
+
+// Now reads the database's clock.
+func Now(ctx context.Context, q Querier) (time.Time, error) {
+	var micros int64
+	err := q.Query(ctx, clock, Into(&micros))
+	return time.UnixMicro(micros).UTC(), err
+}

@@ -1,0 +1,215 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// An attempt is one call on its way to a lease.
+type attempt struct {
+	locker *Locker
+	config *config
+	lease  *Lease
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	start  time.Time
+
+	held []driver.Grant // by the context and by this attempt so far
+	last *hold          // the newest that this attempt acquired
+}
+
+func (l *Locker) acquire(ctx context.Context, names []string, scoped bool, opts []Option) (*Lease, error) {
+	config, err := l.defaults.with(opts)
+	if err != nil {
+		return nil, err
+	}
+	lease := &Lease{locker: l, config: config, keys: names, outer: liveOuter(ctx), scoped: scoped}
+	a := &attempt{locker: l, config: &lease.config, lease: lease, start: time.Now()}
+	if err := a.run(ctx); err != nil {
+		if errors.Is(err, ErrBusy) {
+			err = fmt.Errorf("%w: %s", err, describe(names))
+		}
+		a.config.emit(Failed, names, a.start, err)
+		return nil, err
+	}
+	// A hook that panics must not leave the lock renewed for ever.
+	announced := false
+	defer func() {
+		if !announced {
+			_ = lease.release()
+		}
+	}()
+	a.config.emit(Acquired, names, a.start, nil)
+	announced = true
+	return lease, nil
+}
+
+func describe(names []string) string {
+	if len(names) == 1 {
+		return fmt.Sprintf("%.100q", names[0])
+	}
+	return fmt.Sprintf("one of %d keys", len(names))
+}
+
+func (a *attempt) run(ctx context.Context) error {
+	l, lease := a.locker, a.lease
+	encoded, err := a.encode(lease.keys)
+	if err != nil {
+		return err
+	}
+	a.ctx, a.cancel = context.WithCancelCause(ctx)
+	defer a.cancel(nil)
+
+	l.mu.Lock()
+	if l.closed {
+		l.mu.Unlock()
+		return ErrClosed
+	}
+	l.attempts[a] = struct{}{}
+	for outer := lease.outer; outer != nil; outer = outer.outer {
+		for _, u := range outer.uses {
+			a.held = append(a.held, u.grant)
+		}
+	}
+	l.mu.Unlock()
+
+	// Sorted order keeps two callers from each holding what the other wants.
+	for _, key := range encoded {
+		if err = a.ctx.Err(); err == nil {
+			err = a.add(key)
+		}
+		if err != nil {
+			break
+		}
+	}
+
+	l.mu.Lock()
+	if err == nil {
+		err = a.complete(ctx)
+	}
+	var unused []*hold
+	if err != nil {
+		if l.closed {
+			err = ErrClosed
+		}
+		unused = dropAll(lease.uses)
+	}
+	delete(l.attempts, a)
+	l.finishIfIdle()
+	l.mu.Unlock()
+	_ = each(unused, (*hold).free)
+	return err
+}
+
+func (a *attempt) encode(names []string) ([]string, error) {
+	encoded := make([]string, len(names))
+	for i, name := range names {
+		if len(name) == 0 || len(name) > keys.MaxKey {
+			return nil, fmt.Errorf("%w: it is %d bytes, and must be 1 to %d", ErrInvalidKey, len(name), keys.MaxKey)
+		}
+		encoded[i] = keys.Encode(a.config.namespace, name)
+	}
+	slices.Sort(encoded)
+	return slices.Compact(encoded), nil
+}
+
+func (a *attempt) add(key string) error {
+	u, err := a.reenter(key)
+	if u == nil && err == nil {
+		u, err = a.take(key)
+	}
+	if u != nil {
+		a.lease.uses = append(a.lease.uses, u)
+	}
+	return err
+}
+
+// complete makes the lease live. It is called with the mutex held.
+func (a *attempt) complete(ctx context.Context) error {
+	l, lease := a.locker, a.lease
+	if err := a.ctx.Err(); err != nil {
+		return err
+	}
+	lease.since = time.Now()
+	for _, u := range lease.uses {
+		if u.expire(lease.since); u.err != nil {
+			return u.err
+		}
+	}
+	a.shareToken()
+
+	if !lease.scoped {
+		ctx = context.WithoutCancel(ctx)
+	}
+	lease.ctx, lease.cancel = context.WithCancelCause(context.WithValue(ctx, held.ContextKey{}, (*fenceView)(lease)))
+	l.leases[lease] = struct{}{}
+	if limit := a.config.maxHold; limit > 0 {
+		lease.maxHold = time.AfterFunc(limit, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			for _, u := range lease.uses {
+				if !lease.released {
+					u.lose(fmt.Errorf("%w: held for its maximum of %v", ErrLost, limit))
+				}
+			}
+		})
+	}
+	return nil
+}
+
+// shareToken gives new holds a token of their own. A lease that only re-enters
+// takes the newest of its holds' tokens, which dates from when all were held.
+func (a *attempt) shareToken() {
+	lease := a.lease
+	if a.last != nil {
+		lease.token = &token{last: a.last, since: lease.since, drawing: make(chan struct{}, 1)}
+	}
+	for _, u := range lease.uses {
+		if u.token == nil {
+			u.token = lease.token
+		} else if lease.token == nil || u.token.since.After(lease.token.since) {
+			lease.token = u.token
+		}
+	}
+}
+
+func (a *attempt) mode() mode {
+	switch {
+	case a.config.shared:
+		return shared
+	case a.config.permits > 0:
+		return permit
+	}
+	return exclusive
+}
+
+// remaining is how much of the wait is left, and at most limit.
+func (a *attempt) remaining(limit time.Duration) time.Duration {
+	if a.config.wait == forever {
+		return limit
+	}
+	return max(min(a.config.wait-time.Since(a.start), limit), 0)
+}
+
+// timeout fires extra after the wait is over, and never if it has no end.
+func (a *attempt) timeout(extra time.Duration) <-chan time.Time {
+	if a.config.wait == forever {
+		return nil
+	}
+	return time.After(a.remaining(100*365*24*time.Hour) + extra)
+}
+
+// grace is how long past the end of the wait the store may take to answer.
+func (a *attempt) grace() time.Duration {
+	if a.config.wait == 0 {
+		return 10 * time.Second
+	}
+	return 2 * time.Second
+}

@@ -1,0 +1,100 @@
+// Package driver is the contract between a [lock.Locker] and a store.
+//
+// A driver grants one key at a time. Waiting, the renewal schedule, the loss
+// signal, re-entry, permits and several keys are the locker's work. Check a
+// new driver with package drivertest.
+//
+// [lock.Locker]: https://pkg.go.dev/github.com/sqllock/sqllock/lock#Locker
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// The errors a driver reports, each wrapped around its cause.
+var (
+	// ErrBusy means that someone else holds the key, and nothing else.
+	ErrBusy = errors.New("sqllock: lock is busy")
+	// ErrLost means that the grant is gone, or may be, for good.
+	ErrLost = errors.New("sqllock: lock was lost")
+	// ErrUnsupported means that the request cannot be served safely here.
+	ErrUnsupported = errors.New("sqllock: unsupported")
+	// ErrUnavailable means that the store did not answer.
+	ErrUnavailable = errors.New("sqllock: database unavailable")
+	// ErrFull means that there is no room for another lock until one is released.
+	ErrFull = errors.New("sqllock: no room for another lock")
+)
+
+// A Driver is a configured strategy. Any number of lockers may share one.
+type Driver interface {
+	// Open returns a client for one locker. It does not wait for the store.
+	Open() (Client, error)
+}
+
+// A Client acquires keys. It and its grants are safe for concurrent use.
+// Every context they are given has a deadline, except that of Close.
+type Client interface {
+	// Acquire grants the key for at least r.TTL from the start of the call.
+	// After an error it leaves nothing held, or nothing for longer than r.TTL.
+	Acquire(ctx context.Context, r Request) (Grant, error)
+	// Close frees the client's resources, once its grants have been released.
+	Close(ctx context.Context) error
+}
+
+// MaxKeyLen is the longest key a driver sees: a user's key with its namespace.
+const MaxKeyLen = 2400
+
+// A Request asks for one key.
+type Request struct {
+	Key    string // bytes, compared exactly
+	ID     string // random ASCII letters and digits, new for each request
+	Shared bool
+	TTL    time.Duration
+
+	// Wait is how long the driver may wait for a release. It may report
+	// ErrBusy sooner, and the locker then polls.
+	Wait time.Duration
+
+	// With is a grant that will be released along with this one, or nil.
+	// A driver that spends a connection on each grant lets the two share it.
+	With Grant
+	// Held lists the grants that stay held until this request is answered,
+	// so that a driver can refuse to wait for a connection that they occupy.
+	Held []Grant
+}
+
+// A Grant is one successful request. Its methods report ErrLost when it is no
+// longer held, and then change nothing. Cancelling a call never ends a grant.
+type Grant interface {
+	// Check confirms with the store that the grant is held.
+	Check(ctx context.Context) error
+	// Renew keeps the grant for at least its TTL from the start of the call.
+	Renew(ctx context.Context) error
+	// Token returns a number above every token drawn, for any key, before
+	// this grant was made. The locker checks the grant afterwards.
+	Token(ctx context.Context) (int64, error)
+	// Release gives the key up. It is repeated only after ErrUnavailable.
+	Release(ctx context.Context) error
+}
+
+// A Grouped grant is renewed in one call with the others of its group.
+type Grouped interface {
+	// Group returns a comparable value.
+	Group() Group
+}
+
+// A Group renews many grants at once.
+type Group interface {
+	// RenewAll returns what Renew would have for each grant, in order.
+	RenewAll(ctx context.Context, grants []Grant) []error
+}
+
+// A Volatile grant lives in a session, which the server may drop before the
+// TTL is up. A release that is not confirmed therefore counts as a loss. It is
+// not repeated: the driver sees it through, or ends the session.
+type Volatile interface {
+	// Heartbeat is the longest time to leave between renewals.
+	Heartbeat() time.Duration
+}

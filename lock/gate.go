@@ -1,0 +1,190 @@
+package lock
+
+import (
+	"container/list"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"time"
+)
+
+type mode string
+
+const (
+	exclusive mode = "exclusive"
+	shared    mode = "shared"
+	permit    mode = "permit"
+)
+
+// A gate queues this locker's callers for one key, in order of arrival. Only the
+// first asks the driver, so a hot key costs the store one waiter per locker.
+type gate struct {
+	holders   []*place
+	asking    *place
+	waiters   list.List // of *place
+	impatient int       // waiters whose time is up
+	// taken means that the key is known to be in demand. Until then nobody is
+	// told that it is busy: the caller ahead may be about to meet an outage.
+	taken bool
+	// handedOver means that the last to leave had held the key.
+	handedOver bool
+}
+
+// A place is one caller's standing at a gate.
+type place struct {
+	key     string
+	mode    mode
+	permits int
+	slot    int // which permit it holds
+
+	waiting   *list.Element
+	impatient bool
+	// patient callers follow a local holder straight into the store's queue.
+	// A try would overtake the other processes that wait there.
+	patient  bool
+	follows  bool
+	admitted chan bool
+	freed    chan struct{} // signalled when a local permit comes back
+}
+
+// enter returns once the caller may ask the driver for key.
+func (a *attempt) enter(key string) (*place, error) {
+	l := a.locker
+	p := &place{key: key, mode: a.mode(), permits: a.config.permits, patient: a.config.wait != 0}
+	if p.mode == permit {
+		p.freed = make(chan struct{}, 1)
+	}
+
+	l.mu.Lock()
+	g := l.gates[key]
+	if g == nil {
+		p.follows = p.patient && p.mode == exclusive && l.recent.has(key)
+		l.gates[key] = &gate{asking: p, taken: p.follows}
+		l.mu.Unlock()
+		return p, nil
+	}
+	p.admitted = make(chan bool, 1)
+	p.waiting = g.waiters.PushBack(p)
+	l.advance(key, g)
+	l.mu.Unlock()
+
+	err := ErrBusy
+	timeout, limit := a.timeout(0), a.timeout(a.grace())
+	for waiting := true; waiting; {
+		select {
+		case ok := <-p.admitted:
+			if ok {
+				return p, nil
+			}
+			return nil, ErrBusy
+		case <-timeout:
+			l.mu.Lock()
+			if p.waiting != nil {
+				p.impatient = true
+				g.impatient++
+				l.advance(key, g)
+			}
+			l.mu.Unlock()
+		case <-limit:
+			waiting, err = false, fmt.Errorf("%w, for an earlier call on the same key", errNoAnswer)
+		case <-a.ctx.Done():
+			waiting, err = false, a.ctx.Err()
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.leave(p)
+	return nil, err
+}
+
+// The rest is called with the locker's mutex held.
+
+func (g *gate) admits(p *place) bool {
+	if len(g.holders) == 0 {
+		return true
+	}
+	return p.mode == g.holders[0].mode && (p.mode == shared || len(g.holders) < p.permits)
+}
+
+func (g *gate) dequeue(p *place) {
+	g.waiters.Remove(p.waiting)
+	p.waiting = nil
+	if p.impatient {
+		g.impatient--
+	}
+}
+
+func (l *Locker) advance(key string, g *gate) {
+	if first := g.waiters.Front(); first != nil && g.asking == nil {
+		if p := first.Value.(*place); g.admits(p) {
+			g.dequeue(p)
+			p.follows = g.handedOver && p.patient && !p.impatient && p.mode == exclusive
+			g.asking, g.taken = p, p.follows
+			p.admitted <- true
+		}
+	}
+	for e := g.waiters.Front(); e != nil && g.impatient > 0 && (g.asking == nil || g.taken); {
+		p := e.Value.(*place)
+		if e = e.Next(); p.impatient {
+			g.dequeue(p)
+			p.admitted <- false
+		}
+	}
+	if g.asking == nil && len(g.holders) == 0 && g.waiters.Len() == 0 {
+		delete(l.gates, key)
+	}
+}
+
+// refused records that the driver found p's key busy.
+func (l *Locker) refused(p *place) {
+	g := l.gates[p.key]
+	g.taken = true
+	l.recent.add(p.key)
+	l.advance(p.key, g)
+}
+
+func (l *Locker) granted(p *place) {
+	g := l.gates[p.key]
+	g.asking, g.holders = nil, append(g.holders, p)
+	l.advance(p.key, g)
+}
+
+func (l *Locker) leave(p *place) {
+	g := l.gates[p.key]
+	if g == nil {
+		return
+	}
+	switch i := slices.Index(g.holders, p); {
+	case p.waiting != nil:
+		g.dequeue(p)
+	case g.asking == p:
+		g.asking, g.handedOver = nil, false
+	case i >= 0:
+		g.holders, g.handedOver = slices.Delete(g.holders, i, i+1), true
+		if g.asking != nil && len(g.asking.freed) < cap(g.asking.freed) {
+			g.asking.freed <- struct{}{}
+		}
+	}
+	l.advance(p.key, g)
+}
+
+// contention remembers, roughly, which keys were busy a moment ago. A caller
+// that loops on such a key queues for it instead of snatching it back.
+type contention [64]struct {
+	hash  uint64
+	until time.Time
+}
+
+var contentionSeed = maphash.MakeSeed()
+
+func (c *contention) add(key string) {
+	hash := maphash.String(contentionSeed, key)
+	entry := &c[hash%uint64(len(c))]
+	entry.hash, entry.until = hash, time.Now().Add(time.Second)
+}
+
+func (c *contention) has(key string) bool {
+	hash := maphash.String(contentionSeed, key)
+	entry := &c[hash%uint64(len(c))]
+	return entry.hash == hash && time.Now().Before(entry.until)
+}

@@ -1,0 +1,153 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// releaseTimeout bounds how long a caller waits to hear that a release worked.
+const releaseTimeout = 5 * time.Second
+
+// A hold is one grant from the driver.
+type hold struct {
+	locker *Locker
+	config *config
+	grant  driver.Grant
+	id     string
+	ttl    time.Duration
+	place  *place
+	token  *token
+	gone   chan struct{} // closed when err is set
+
+	sent    time.Time // when the last good renewal was sent; the store counts from later
+	due     time.Time // when to send the next
+	failure error     // of the last renewal
+	err     error     // why it was lost
+	uses    []*use
+	expiry  *time.Timer
+	freed   bool
+}
+
+// deadline leaves the work a third of the TTL to stop in.
+func (h *hold) deadline() time.Time { return h.sent.Add(h.ttl * 2 / 3) }
+
+// expire and lose are called with the locker's mutex held.
+func (h *hold) expire(now time.Time) {
+	if h.err != nil || now.Before(h.deadline()) {
+		return
+	}
+	err := fmt.Errorf("%w: not renewed for %v of its %v TTL", ErrLost, now.Sub(h.sent).Round(time.Millisecond), h.ttl)
+	if h.failure != nil {
+		err = fmt.Errorf("%w: %v", err, h.failure) //nolint:errorlint // a loss must not pass for an outage
+	}
+	h.lose(err)
+}
+
+// lose cancels the work. The grant is kept until the work has stopped or the TTL
+// is up, and then released, since a session may outlive it.
+func (h *hold) lose(cause error) {
+	if h.err != nil || h.freed {
+		return
+	}
+	h.err = cause
+	close(h.gone)
+	delete(h.locker.live, h)
+	for _, u := range h.uses {
+		u.lease.lose(cause)
+	}
+	h.expiry = time.AfterFunc(time.Until(h.sent.Add(h.ttl)), func() { _ = h.free() })
+}
+
+// call runs a driver call for at most one TTL, and takes in a loss that it reports.
+func (h *hold) call(ctx context.Context, fn func(context.Context) error) error {
+	err := bounded(ctx, h.ttl, fn)
+	if errors.Is(err, ErrLost) {
+		h.locker.mu.Lock()
+		defer h.locker.mu.Unlock()
+		h.lose(err)
+	}
+	return err
+}
+
+// check asks the driver, and then our own clock, as the answer may be old.
+func (u *use) check(ctx context.Context) error {
+	if err := u.lease.verify(); err != nil {
+		return err
+	}
+	return u.lease.explain(u.call(ctx, u.grant.Check))
+}
+
+// free gives the grant back and lets the next local waiter ask.
+func (h *hold) free() (err error) {
+	l := h.locker
+	l.mu.Lock()
+	if h.freed {
+		l.mu.Unlock()
+		return nil
+	}
+	h.freed = true
+	delete(l.live, h)
+	if h.expiry != nil {
+		h.expiry.Stop()
+	}
+	lost := h.err != nil
+	l.mu.Unlock()
+
+	if !lost {
+		err = bounded(context.Background(), min(h.ttl, releaseTimeout), h.grant.Release)
+	}
+	if _, volatile := h.grant.(driver.Volatile); volatile && err != nil && !errors.Is(err, ErrLost) {
+		err = fmt.Errorf("%w: its session did not confirm the release: %v", ErrLost, err) //nolint:errorlint // as in expire
+	}
+	if err != nil && !errors.Is(err, ErrLost) {
+		h.config.log().Warn("sqllock: release failed; the lock is freed within its TTL", "key", h.place.key, "error", err)
+	}
+	if lost || errors.Is(err, ErrUnavailable) {
+		l.discard(h.grant, h.ttl)
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.leave(h.place)
+	l.unfreed--
+	l.finishIfIdle()
+	return err
+}
+
+// discard releases a grant in the background, trying for as long as it can last.
+func (l *Locker) discard(g driver.Grant, ttl time.Duration) {
+	_, volatile := g.(driver.Volatile)
+	l.tasks.Go(func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, ttl)
+		defer cancel()
+		backoff := pause.Backoff{Max: time.Second}
+		for errors.Is(g.Release(ctx), ErrUnavailable) && !volatile {
+			if backoff.Wait(ctx) != nil {
+				return
+			}
+		}
+	})
+}
+
+var errNoAnswer = fmt.Errorf("%w: no answer, or no free connection in the pool", ErrUnavailable)
+
+// bounded keeps our own timeout from passing for the caller's.
+func bounded(ctx context.Context, timeout time.Duration, fn func(context.Context) error) error {
+	inner, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := fn(inner)
+	switch {
+	case err == nil || errors.Is(err, ErrLost):
+		return err
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("%w, within %v", errNoAnswer, timeout.Round(time.Millisecond))
+	}
+	return err
+}

@@ -1,0 +1,203 @@
+// Package lock holds critical sections across processes.
+//
+// A [Locker] takes locks through a driver: one of the SQL strategies, or
+// lock/memory in unit tests. It renews a lock for as long as the work runs, and
+// cancels the work's context with [ErrLost] before anyone else can have it.
+//
+// No lock can stop a frozen process from waking up and carrying on. Start a
+// transaction with fence.Guard to make its writes safe even then.
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/tasks"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// Errors come wrapped around their cause; test for them with errors.Is.
+var (
+	// ErrBusy means that someone else holds the key, and nothing else.
+	ErrBusy = driver.ErrBusy
+	// ErrLost means that the lock ended before the work did. Some of the work
+	// may have taken effect.
+	ErrLost = driver.ErrLost
+	// ErrUnsupported means that the request cannot be served safely here.
+	ErrUnsupported = driver.ErrUnsupported
+	// ErrUnavailable means that the database did not answer.
+	ErrUnavailable = driver.ErrUnavailable
+	// ErrFull means that the strategy holds as many locks as it has room for.
+	ErrFull = driver.ErrFull
+	// ErrInvalidKey means that a key is empty or longer than 1,024 bytes.
+	ErrInvalidKey = errors.New("sqllock: invalid key")
+	// ErrClosed means that the locker has been closed.
+	ErrClosed = errors.New("sqllock: locker is closed")
+)
+
+// A Locker takes locks. It is safe for concurrent use, and a program needs one.
+type Locker struct {
+	client   driver.Client
+	defaults config
+	tasks    *tasks.Group
+	done     chan struct{} // closed when Close has freed everything
+
+	// mu guards these and the changing fields of every lease, hold and gate.
+	// It is never held across a call to the driver or a hook.
+	mu       sync.Mutex
+	attempts map[*attempt]struct{}
+	leases   map[*Lease]struct{}
+	live     map[*hold]struct{} // being renewed
+	unfreed  int                // holds, live or not, that the driver has not been given back
+	gates    map[string]*gate
+	recent   contention
+	sweeper  *time.Timer
+	sweepAt  time.Time // zero when no sweep is due
+	attached map[any]func(context.Context)
+	closed   bool
+	finished bool
+}
+
+// New returns a locker. The options are the defaults for each of its calls.
+func New(d driver.Driver, opts ...Option) (*Locker, error) {
+	if d == nil {
+		return nil, errors.New("sqllock: lock.New needs a driver")
+	}
+	defaults, err := defaultConfig.with(opts)
+	if err != nil {
+		return nil, err
+	}
+	if defaults.shared || defaults.permits > 0 {
+		return nil, errors.New("sqllock: Shared and WithPermits belong on a call; as defaults they would weaken every lock")
+	}
+	client, err := d.Open()
+	if err != nil {
+		return nil, err
+	}
+	return &Locker{
+		client:   client,
+		defaults: defaults,
+		tasks:    tasks.New(),
+		done:     make(chan struct{}),
+		attempts: map[*attempt]struct{}{},
+		leases:   map[*Lease]struct{}{},
+		live:     map[*hold]struct{}{},
+		gates:    map[string]*gate{},
+		attached: map[any]func(context.Context){},
+	}, nil
+}
+
+// Namespace returns the locker's default namespace.
+func (l *Locker) Namespace() string { return l.defaults.namespace }
+
+// TTL returns the locker's default TTL.
+func (l *Locker) TTL() time.Duration { return l.defaults.ttl }
+
+// Do waits for key and calls fn while holding it.
+//
+// Cancelling ctx ends the wait, or asks fn to stop; the lock is kept until fn
+// returns or panics. If the lock was lost, Do returns [ErrLost] whatever fn did.
+//
+// A call with fn's context re-enters a key that is already held. Each hold
+// admits one such call at a time, so goroutines sharing the context take turns.
+func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) error, opts ...Option) error {
+	return l.do(ctx, []string{key}, fn, opts)
+}
+
+// TryDo is Do, but returns [ErrBusy] instead of waiting.
+func (l *Locker) TryDo(ctx context.Context, key string, fn func(context.Context) error, opts ...Option) error {
+	return l.do(ctx, []string{key}, fn, withoutWait(opts))
+}
+
+// Acquire waits for key and returns the lease, which is renewed until released.
+// ctx bounds the wait alone: work under [Lease.Context].
+func (l *Locker) Acquire(ctx context.Context, key string, opts ...Option) (*Lease, error) {
+	return l.acquire(ctx, []string{key}, false, opts)
+}
+
+// TryAcquire is Acquire, but returns [ErrBusy] instead of waiting.
+func (l *Locker) TryAcquire(ctx context.Context, key string, opts ...Option) (*Lease, error) {
+	return l.acquire(ctx, []string{key}, false, withoutWait(opts))
+}
+
+func (l *Locker) do(ctx context.Context, keys []string, fn func(context.Context) error, opts []Option) (err error) {
+	lease, err := l.acquire(ctx, keys, true, opts)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		// A release that fails any other way takes nothing from the work, and
+		// reporting it would invite the caller to do the work again.
+		_ = lease.release()
+		switch lost := lease.loss(); {
+		case lost == nil || errors.Is(err, ErrLost):
+		case err == nil || errors.Is(err, context.Canceled):
+			err = lost
+		default:
+			err = fmt.Errorf("%w; the work failed with: %w", lost, err)
+		}
+	}()
+	return fn(lease.ctx)
+}
+
+// Close ends all waits with [ErrClosed], cancels and releases the leases from
+// Acquire, and cancels the functions in Do and waits for them. If ctx ends
+// first, their locks are no longer renewed. Close never closes the database.
+func (l *Locker) Close(ctx context.Context) error {
+	l.mu.Lock()
+	l.closed = true
+	for a := range l.attempts {
+		a.cancel(ErrClosed)
+	}
+	for lease := range l.leases {
+		if lease.scoped {
+			lease.cancel(ErrClosed)
+			continue
+		}
+		lease.cancel(errAbandoned)
+		l.tasks.Go(func(context.Context) { _ = lease.release() })
+	}
+	l.finishIfIdle()
+	l.mu.Unlock()
+
+	select {
+	case <-l.done:
+		return nil
+	case <-ctx.Done():
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for h := range l.live {
+		h.lose(errAbandoned)
+	}
+	return ctx.Err()
+}
+
+var errAbandoned = fmt.Errorf("%w: %w", ErrLost, ErrClosed)
+
+func (l *Locker) finishIfIdle() {
+	if !l.closed || l.finished || len(l.attempts) > 0 || l.unfreed > 0 {
+		return
+	}
+	l.finished = true
+	if l.sweeper != nil {
+		l.sweeper.Stop()
+	}
+	stops := slices.Collect(maps.Values(l.attached))
+	go func() {
+		defer close(l.done)
+		ctx := context.Background()
+		l.tasks.Close(ctx)
+		for _, stop := range stops {
+			stop(ctx)
+		}
+		if err := l.client.Close(ctx); err != nil {
+			l.defaults.log().Warn("sqllock: closing the driver failed", "error", err)
+		}
+	}()
+}

@@ -1,0 +1,116 @@
+package lock
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/keys"
+)
+
+const (
+	minTTL = time.Second
+	maxTTL = 24 * time.Hour
+	// forever is the wait of a call that only its context ends.
+	forever time.Duration = -1
+)
+
+// An Option configures a call or, given to [New], all of a locker's calls.
+type Option func(*config) error
+
+type config struct {
+	ttl       time.Duration
+	wait      time.Duration
+	maxHold   time.Duration
+	namespace string
+	shared    bool
+	permits   int
+	fair      bool
+	hooks     []func(Event)
+	logger    *slog.Logger
+}
+
+var defaultConfig = config{ttl: 30 * time.Second, wait: forever}
+
+func (c config) with(opts []Option) (config, error) {
+	for _, o := range opts {
+		if err := o(&c); err != nil {
+			return c, fmt.Errorf("sqllock: %w", err)
+		}
+	}
+	if c.shared && c.permits > 0 {
+		return c, errors.New("sqllock: Shared and WithPermits cannot be combined")
+	}
+	return c, nil
+}
+
+func (c *config) log() *slog.Logger {
+	if c.logger == nil {
+		return slog.Default()
+	}
+	return c.logger
+}
+
+// WithTTL sets how long a dead holder keeps the lock: from 1 second to 24
+// hours, 30 seconds by default. It does not limit the work.
+func WithTTL(d time.Duration) Option {
+	return func(c *config) error {
+		if d < minTTL || d > maxTTL {
+			return fmt.Errorf("TTL %v is not between %v and %v", d, minTTL, maxTTL)
+		}
+		c.ttl = d
+		return nil
+	}
+}
+
+// WithWait gives up with [ErrBusy] once the key has been busy for d. With zero
+// or less, the call tries once. By default only the context ends a wait.
+func WithWait(d time.Duration) Option {
+	return func(c *config) error { c.wait = max(d, 0); return nil }
+}
+
+func withoutWait(opts []Option) []Option { return append(slices.Clip(opts), WithWait(0)) }
+
+// WithMaxHold cancels the work with [ErrLost] after d and stops renewing, so
+// that work which hangs frees the key within one more TTL. Zero is no limit.
+func WithMaxHold(d time.Duration) Option {
+	return func(c *config) error {
+		if d < 0 {
+			return fmt.Errorf("maximum hold %v is negative", d)
+		}
+		c.maxHold = d
+		return nil
+	}
+}
+
+// WithNamespace keeps keys apart from the same keys in any other namespace.
+// A namespace is up to 128 bytes.
+func WithNamespace(name string) Option {
+	return func(c *config) error {
+		if len(name) > keys.MaxNamespace {
+			return fmt.Errorf("namespace is %d bytes, over the limit of %d", len(name), keys.MaxNamespace)
+		}
+		c.namespace = name
+		return nil
+	}
+}
+
+// WithHook adds a function that is told of every [Event]. It must return
+// quickly and be safe for concurrent use.
+func WithHook(fn func(Event)) Option {
+	return func(c *config) error {
+		if fn == nil {
+			return errors.New("WithHook needs a function")
+		}
+		c.hooks = append(slices.Clip(c.hooks), fn)
+		return nil
+	}
+}
+
+// WithLogger sets where failed renewals, failed releases and losses are
+// logged. The default is slog.Default.
+func WithLogger(l *slog.Logger) Option {
+	return func(c *config) error { c.logger = l; return nil }
+}

@@ -1,0 +1,100 @@
+// Package migrations creates and upgrades the sqllock_* tables.
+//
+// Call [Up] at start-up, or apply [Files] with your own tool, in which case the
+// application needs no right to change the schema.
+package migrations
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/golang-migrate/migrate/v4"
+	"github.com/golang-migrate/migrate/v4/source"
+	"github.com/golang-migrate/migrate/v4/source/iofs"
+
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+// Files holds the migrations in golang-migrate's format, in the folders
+// postgres, mysql (for MariaDB too) and sqlite. Each is safe to apply twice.
+//
+//go:embed postgres mysql sqlite
+var Files embed.FS
+
+// Status says how far a database has been migrated.
+type Status struct {
+	// Version is zero if [Up] has never run.
+	Version int
+	// Latest is the newest version that this build knows.
+	Latest int
+}
+
+// Up applies the migrations that are missing. Any number of processes may call
+// it at once, and it may be killed at any point. It changes nothing, and needs
+// no rights beyond reading, if the schema is up to date or newer.
+func Up(ctx context.Context, db *sqldb.DB) error {
+	if status, err := Check(ctx, db); err != nil || status.Version >= status.Latest {
+		return err
+	}
+	return run(ctx, db, func(m *migrate.Migrate, latest int) error {
+		if version, dirty, err := m.Version(); err == nil && !dirty && int(version) >= latest {
+			return nil // a newer build went first
+		}
+		return m.Up()
+	})
+}
+
+// Down drops every sqllock table but the version table, with all that they hold.
+func Down(ctx context.Context, db *sqldb.DB) error {
+	return run(ctx, db, func(m *migrate.Migrate, _ int) error { return m.Down() })
+}
+
+// Check reads the database's version.
+func Check(ctx context.Context, db *sqldb.DB) (Status, error) {
+	s := (*store.Store)(db)
+	status := Status{Latest: latest(s.Dialect())}
+	err := s.Run(ctx, func(c *store.Conn) error {
+		version, dirty, err := (&target{ctx: ctx, conn: c}).Version()
+		if status.Version = max(version, 0); dirty {
+			status.Version--
+		}
+		return err
+	})
+	if errors.Is(err, sqldb.ErrNoSchema) {
+		err = nil
+	}
+	return status, err
+}
+
+func latest(d stmt.Dialect) int {
+	entries, _ := fs.ReadDir(Files, d.String()) // embedded, and sorted by name
+	m, _ := source.Parse(entries[len(entries)-1].Name())
+	return int(m.Version)
+}
+
+func run(ctx context.Context, db *sqldb.DB, step func(m *migrate.Migrate, latest int) error) error {
+	s := (*store.Store)(db)
+	return s.Run(ctx, func(c *store.Conn) error {
+		t := &target{ctx: ctx, conn: c, dialect: s.Dialect()}
+		return t.exclusively(func() error {
+			files, err := iofs.New(Files, s.Dialect().String())
+			if err != nil {
+				return fmt.Errorf("sqllock: %w", err)
+			}
+			m, err := migrate.NewWithInstance("iofs", files, "sqllock", t)
+			if err != nil {
+				return fmt.Errorf("sqllock: %w", err)
+			}
+			defer m.Close()
+			if err := step(m, latest(s.Dialect())); err != nil && !errors.Is(err, migrate.ErrNoChange) {
+				return fmt.Errorf("migrating: %w", err)
+			}
+			return nil
+		})
+	})
+}

@@ -1,0 +1,5 @@
+-- The rows that guarded transactions write, and so queue on.
+CREATE TABLE IF NOT EXISTS sqllock_fences (
+    lock_key    bytea NOT NULL PRIMARY KEY,
+    expire_time bigint NOT NULL
+);

@@ -1,0 +1,45 @@
+// Package reaper deletes the expired rows of every sqllock table, in small
+// batches, on one instance at a time, without ever waiting for a holder.
+//
+// A reaper already runs for each handle that is in use. This package is for
+// programs that switch it off with sqldb.WithoutReaper and reap elsewhere, or at
+// another pace. Locks are correct whether or not anything reaps.
+package reaper
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/reap"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+// Run reaps whenever no instance has for interval, until ctx ends, and then
+// returns nil. Failures are logged and tried again. The built-in reaper's
+// interval is 30 seconds.
+func Run(ctx context.Context, db *sqldb.DB, interval time.Duration) error {
+	if interval <= 0 {
+		return fmt.Errorf("sqllock: the reaper's interval is %v, and must be positive", interval)
+	}
+	s := (*store.Store)(db)
+	defer s.Use()(context.WithoutCancel(ctx))
+	reap.Run(ctx, s, interval)
+	return nil
+}
+
+// Once reaps now, after any pass that is under way, and returns how many rows it
+// deleted from each table.
+func Once(ctx context.Context, db *sqldb.DB) (map[string]int64, error) {
+	for {
+		deleted, _, err := reap.IfDue(ctx, (*store.Store)(db), 0)
+		if deleted != nil || err != nil {
+			return deleted, err
+		}
+		if err := pause.For(ctx, 100*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,52 @@
+// Package sqldb is the handle on a database. Make one with pgdb, mysqldb or
+// sqlitedb, and give it to everything that uses that database.
+//
+// A handle borrows connections from the application's pool and never closes
+// it. It needs no closing itself.
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+// DB is a handle on a database.
+type DB store.Store
+
+// Tx is a transaction of the caller's. *sql.Tx and *sqlx.Tx fit it as they
+// are, and pgdb.Tx adapts a pgx.Tx. sqllock never calls Commit: it is here so
+// that a pool cannot be passed by mistake.
+type Tx interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	Commit() error
+}
+
+// ErrNoSchema reports that the migrations have not been applied.
+var ErrNoSchema = store.ErrNoSchema
+
+// An Option configures a handle.
+type Option func(*store.Options)
+
+// WithoutReaper stops this handle from deleting expired rows. The tables then
+// grow until package reaper, or another process, does it.
+func WithoutReaper() Option { return func(o *store.Options) { o.NoReaper = true } }
+
+// WithReapHook calls fn each time the reaper has deleted rows of a table.
+func WithReapHook(fn func(table string, rows int64)) Option {
+	return func(o *store.Options) { o.OnReap = fn }
+}
+
+// WithLogger sets where the reaper reports. The default is slog.Default.
+func WithLogger(l *slog.Logger) Option { return func(o *store.Options) { o.Logger = l } }
+
+// SingleWriter vouches that every client of a Galera or multi-primary cluster
+// uses the same node. Without it such a cluster is refused.
+func SingleWriter() Option { return func(o *store.Options) { o.SingleWriter = true } }
+
+// SessionPooler vouches that each Postgres connection keeps one server session
+// although it seems to pass through a pooler, as with PgBouncer in session mode
+// or a driver wrapped for tracing. Through a transaction pooler it is unsafe.
+func SessionPooler() Option { return func(o *store.Options) { o.SessionPooler = true } }

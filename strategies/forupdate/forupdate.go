@@ -1,0 +1,129 @@
+// Package forupdate holds a lock as a row lock, with SELECT ... FOR UPDATE in a
+// transaction that stays open.
+//
+// A holder that exits frees its lock at once, and it works through transaction
+// poolers. Each lease occupies a connection, and on Postgres holds back vacuum,
+// so it suits few and short locks. It refuses SQLite.
+package forupdate
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/sqlclient"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock/driver"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+//go:embed *.sql
+var files embed.FS
+
+var (
+	statement  = stmt.Load(files)
+	create     = statement("create")
+	try        = map[bool]*stmt.Statement{false: statement("try"), true: statement("try_shared")}
+	wait       = map[bool]*stmt.Statement{false: statement("wait"), true: statement("wait_shared")}
+	whySkipped = statement("why_skipped")
+	ping       = statement("ping")
+)
+
+// New returns the strategy on db. Its pool must allow two connections more than
+// the leases held at once. A pool without a limit is given 64 leases.
+func New(db *sqldb.DB) driver.Driver { return strategy{db} }
+
+type strategy struct{ db *sqldb.DB }
+
+func (s strategy) Open() (driver.Client, error) {
+	base, err := sqlclient.Open(s.db, "forupdate", true)
+	if err != nil {
+		return nil, err
+	}
+	return &client{base}, nil
+}
+
+type client struct{ *sqlclient.Client }
+
+// errReaped means that the row went, or may be going, before it was locked.
+var errReaped = errors.New("sqllock: the row was reaped")
+
+func (c *client) Acquire(ctx context.Context, r driver.Request) (driver.Grant, error) {
+	backoff := pause.Backoff{Max: 20 * time.Millisecond}
+	for broken := 0; ; {
+		var g *grant
+		var err error
+		if with, ok := r.With.(*grant); ok && with.ttl == r.TTL {
+			g, err = with.extend(ctx, r)
+		} else {
+			g, err = c.begin(ctx, r)
+		}
+		switch {
+		case err == nil:
+			return g, nil
+		case store.Is(err, store.Broken) && broken < 2: // the connection may have died while idle
+			broken++
+		case !errors.Is(err, errReaped) && !store.Is(err, store.Conflict):
+			return nil, err
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *client) begin(ctx context.Context, r driver.Request) (*grant, error) {
+	pin, err := c.Store.Pin(ctx, r.Held)
+	if err != nil {
+		return nil, err
+	}
+	if !pin.Affordable() {
+		r.Wait = 0
+	}
+	if err = createRow(ctx, pin.Conn, r.Key); err == nil {
+		err = pin.Begin(ctx, r.TTL)
+	}
+	if err == nil {
+		if err = c.lockRow(ctx, pin.Conn, r); err == nil {
+			return &grant{transaction: newTransaction(c, pin, r.TTL)}, nil
+		}
+		_ = pin.Rollback(ctx)
+	}
+	pin.Release()
+	return nil, err
+}
+
+// createRow commits the row first: locking one that is missing locks nothing.
+func createRow(ctx context.Context, conn *store.Conn, key string) error {
+	if _, err := conn.Exec(ctx, create, []byte(key)); !store.Is(err, store.LockTimeout) {
+		return err
+	}
+	return nil // someone else has just made it, and holds it
+}
+
+func (c *client) lockRow(ctx context.Context, conn *store.Conn, r driver.Request) error {
+	var locked bool
+	var err error
+	if d := c.Store.CanWait(r.Wait); d > 0 {
+		err = conn.Query(ctx, wait[r.Shared], store.Into(&locked), []byte(r.Key), d.Milliseconds())
+	} else {
+		err = conn.Query(ctx, try[r.Shared], store.Into(&locked), []byte(r.Key))
+	}
+	if store.Is(err, store.LockTimeout) && c.Store.Dialect() == stmt.MySQL {
+		return driver.ErrBusy
+	}
+	if err != nil || locked {
+		return err
+	}
+	reaped := true
+	if err := conn.Query(ctx, whySkipped, store.Into(&reaped), []byte(r.Key)); err != nil {
+		return err
+	}
+	if reaped {
+		return errReaped
+	}
+	return driver.ErrBusy
+}

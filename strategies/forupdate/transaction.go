@@ -1,0 +1,120 @@
+package forupdate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/batch"
+	"github.com/sqllock/sqllock/internal/sqlclient"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// A transaction holds the rows of one lease, until the last is released.
+type transaction struct {
+	client *client
+	pin    *store.Pin
+	ttl    time.Duration
+	// Calls go through a batcher so that no caller's context reaches the
+	// connection, where a cancellation would drop the locks. True is a release.
+	calls batch.Batcher[bool]
+
+	mu     sync.Mutex // held while the connection is in use
+	grants int
+	err    error // set when the transaction has ended
+}
+
+func newTransaction(c *client, pin *store.Pin, ttl time.Duration) *transaction {
+	t := &transaction{client: c, pin: pin, ttl: ttl, grants: 1}
+	t.calls = batch.Batcher[bool]{Tasks: c.Tasks, Run: t.run, Session: ttl}
+	return t
+}
+
+func (t *transaction) run(ctx context.Context, calls []*batch.Call[bool]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, c := range calls {
+		if c.Item {
+			t.grants--
+		}
+	}
+	err := t.err
+	switch {
+	case err != nil:
+	case t.grants == 0:
+		err = t.end(t.pin.Rollback(ctx))
+	default:
+		if _, err = t.pin.Exec(ctx, ping); err != nil {
+			err = t.end(err)
+		}
+	}
+	batch.Answer(calls, err)
+}
+
+// end gives the connection up, and returns the loss if a failure is the reason.
+func (t *transaction) end(failure error) (lost error) {
+	t.err = driver.ErrLost
+	if failure != nil {
+		t.pin.Break()
+		t.err = fmt.Errorf("%w: its transaction ended: %v", driver.ErrLost, failure) //nolint:errorlint // a loss must not pass for an outage
+		lost = t.err
+	}
+	t.pin.Release()
+	return lost
+}
+
+// extend locks one more row in the transaction.
+func (t *transaction) extend(ctx context.Context, r driver.Request) (*grant, error) {
+	if err := t.client.Store.Quick(ctx, func(c *store.Conn) error { return createRow(ctx, c, r.Key) }); err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.err != nil {
+		return nil, t.err
+	}
+	// Renewals queue behind the wait, which MySQL may overrun by a second.
+	if r.Wait = min(r.Wait, t.ttl/8); t.pin.TimeoutRollsBack {
+		r.Wait = 0
+	}
+	switch err := t.client.lockRow(ctx, t.pin.Conn, r); {
+	case err == nil:
+		t.grants++
+		return &grant{transaction: t}, nil
+	case errors.Is(err, driver.ErrBusy), errors.Is(err, errReaped):
+		return nil, err
+	default:
+		lost := t.end(err)
+		return nil, cmp.Or(ctx.Err(), lost)
+	}
+}
+
+type grant struct {
+	*transaction
+	released atomic.Bool
+}
+
+func (g *grant) Check(ctx context.Context) error {
+	err := g.calls.Do(ctx, false)
+	if err == nil && g.released.Load() {
+		return driver.ErrLost
+	}
+	return err
+}
+
+func (g *grant) Release(ctx context.Context) error {
+	if g.released.Swap(true) {
+		return driver.ErrLost
+	}
+	return g.calls.Do(ctx, true)
+}
+
+func (g *grant) Renew(ctx context.Context) error          { return g.Check(ctx) }
+func (g *grant) Token(ctx context.Context) (int64, error) { return g.client.Tokens.Draw(ctx) }
+func (g *grant) Heartbeat() time.Duration                 { return sqlclient.Heartbeat }
+func (g *grant) Pin() *store.Pin                          { return g.pin }
