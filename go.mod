@@ -6,6 +6,7 @@ require (
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/golang-migrate/migrate/v4 v4.20.1
 	github.com/jackc/pgx/v5 v5.14.1
+	github.com/netresearch/go-cron v0.19.0
 	modernc.org/sqlite v1.63.0
 )
 

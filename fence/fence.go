@@ -55,7 +55,7 @@ func Guard(ctx context.Context, db *sqldb.DB, tx sqldb.Tx) error {
 		return fmt.Errorf("%w: a permit excludes nobody, so it cannot guard a transaction", lock.ErrUnsupported)
 	}
 	s := (*store.Store)(db)
-	all[0].Attach(s, func() func(context.Context) { return reap.Use(s) })
+	reap.Attach(s, all[0])
 
 	err := verify(all)
 	if err == nil {

@@ -26,6 +26,7 @@ const (
 	Permit      Tag = '#' // a slot number
 	Ticket      Tag = 'q' // a waiter
 	Reader      Tag = 'r' // a shared holder
+	Run         Tag = 't' // a record in a job's history
 )
 
 // Encode spells key in namespace.
@@ -33,7 +34,17 @@ func Encode(namespace, key string) string {
 	if namespace == "" {
 		return escape(key)
 	}
+	return Within(namespace, key)
+}
+
+// Within spells key so that even the empty namespace has a range of its own.
+func Within(namespace, key string) string {
 	return Child(escape(namespace), inNamespace, escape(key))
+}
+
+// Namespace returns the bounds, both excluded, of what Within spells.
+func Namespace(namespace string) (after, before []byte) {
+	return Children(escape(namespace), inNamespace)
 }
 
 func escape(s string) string { return strings.ReplaceAll(s, "\x00", "\x00\x00") }

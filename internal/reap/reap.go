@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/tasks"
@@ -33,6 +34,12 @@ func Use(s *store.Store) (leave func(context.Context)) {
 			leave(ctx)
 		}
 	})
+}
+
+// Attach is Use until the locker that holds k closes, for tables that are
+// written under a lock of any driver.
+func Attach(s *store.Store, k held.Key) {
+	k.Attach(s, func() func(context.Context) { return Use(s) })
 }
 
 // Run makes a pass whenever none has been made for interval, until ctx ends.

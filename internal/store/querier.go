@@ -72,7 +72,7 @@ type Execer interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
-// In runs statements in a caller's transaction, or on a connection from Borrow.
+// In runs statements in a caller's transaction.
 func (s *Store) In(tx Execer) Querier { return foreign{s.pool, tx} }
 
 type foreign struct {

@@ -31,9 +31,12 @@ type Facts struct {
 	TimeoutRollsBack bool
 }
 
+// maxStale bounds the search for a live connection: after a server restart, each
+// idle one in the pool fails once.
+const maxStale = 100
+
 // open borrows a connection and gives it our settings.
 func (p *pool) open(ctx context.Context) (*Conn, error) {
-	// After a server restart, each idle connection of the pool fails once.
 	for stale := 0; ; stale++ {
 		raw, done, err := p.Borrow(ctx)
 		if err != nil {
@@ -48,7 +51,7 @@ func (p *pool) open(ctx context.Context) (*Conn, error) {
 		}
 		c.broken = true
 		c.close()
-		if !Is(err, Broken) || ctx.Err() != nil || stale == 100 {
+		if !Is(err, Broken) || ctx.Err() != nil || stale == maxStale {
 			return nil, err
 		}
 	}

@@ -138,13 +138,23 @@ func (s *Store) Logger() *slog.Logger {
 	return s.options.Logger
 }
 
-// Borrow returns a connection with the application's own settings.
-func (s *Store) Borrow(ctx context.Context) (conn *sql.Conn, done func(), err error) {
-	conn, after, err := s.pool.Borrow(ctx)
-	if err != nil {
-		return nil, nil, s.pool.explain(ctx, err)
+// Begin starts a transaction for the application's own work, with its own
+// settings. done rolls it back unless it has ended, and returns the connection.
+func (s *Store) Begin(ctx context.Context) (tx *sql.Tx, done func(), err error) {
+	for stale := 0; ; stale++ {
+		conn, after, err := s.pool.Borrow(ctx)
+		if err != nil {
+			return nil, nil, s.pool.explain(ctx, err)
+		}
+		if tx, err = conn.BeginTx(ctx, nil); err == nil {
+			return tx, func() { _ = tx.Rollback(); _ = conn.Close(); after() }, nil
+		}
+		_ = conn.Close()
+		after()
+		if err = s.pool.explain(ctx, err); !Is(err, Broken) || ctx.Err() != nil || stale == maxStale {
+			return nil, nil, err
+		}
 	}
-	return conn, func() { _ = conn.Close(); after() }, nil
 }
 
 type service struct {

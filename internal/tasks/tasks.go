@@ -54,12 +54,13 @@ func (g *Group) Cancel() { g.cancel() }
 
 // Close gives the tasks a moment to finish, then cancels them.
 func (g *Group) Close(ctx context.Context) {
-	g.wait(ctx)
+	g.Wait(ctx)
 	g.cancel()
-	g.wait(ctx)
+	g.Wait(ctx)
 }
 
-func (g *Group) wait(ctx context.Context) {
+// Wait gives the tasks a moment to finish.
+func (g *Group) Wait(ctx context.Context) {
 	g.mu.Lock()
 	if g.running == 0 {
 		g.mu.Unlock()

@@ -1,0 +1,115 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+var history = statement("history")
+
+// Pause stops every instance from starting the job's ticks and retries. A run in
+// progress goes on. Like the other controls, it needs neither Add nor Run.
+func (s *Scheduler) Pause(ctx context.Context, name string) error {
+	return s.control(ctx, name, func(st *state) { st.setPaused(true) })
+}
+
+// Resume undoes Pause. The ticks in between are recorded as paused, and not run.
+func (s *Scheduler) Resume(ctx context.Context, name string) error {
+	return s.control(ctx, name, func(st *state) { st.setPaused(false) })
+}
+
+// RunNow asks for one run outside the schedule, even of a paused job. Some
+// instance starts it within about two seconds, or after a run in progress. While
+// one request is waiting, another adds nothing.
+func (s *Scheduler) RunNow(ctx context.Context, name string) error {
+	return s.control(ctx, name, (*state).runNow)
+}
+
+func (s *Scheduler) control(ctx context.Context, name string, apply func(*state)) error {
+	c := change{key: s.jobKey(name), apply: apply}
+	s.mu.Lock()
+	if j := s.jobs[c.key]; j != nil {
+		c.seed = func(st *state) { st.adopt(j.schedule, st.now) }
+	}
+	s.mu.Unlock()
+	if _, err := s.ledger.update(ctx, c); err != nil {
+		return fmt.Errorf("%w: job %.100q", err, name)
+	}
+	time.AfterFunc(fresh, s.nudge) // by then the loop will look again
+	return nil
+}
+
+// A Job is a job as the database knows it.
+type Job struct {
+	Name   string
+	Spec   string // the one in force
+	Paused bool
+	// Next is the first tick not yet accounted for. It is in the past while no
+	// instance is running the job.
+	Next time.Time
+	// Open lists the attempts that are pending or running.
+	Open []Record
+}
+
+// Jobs lists the jobs of the namespace by name, whichever instances added them.
+func (s *Scheduler) Jobs(ctx context.Context) ([]Job, error) {
+	after, before := keys.Namespace(s.locker.Namespace())
+	var states map[string]*state
+	err := s.store.Run(ctx, func(c *store.Conn) (err error) {
+		states, err = s.ledger.readStates(ctx, c, allJobs, allOpenRuns, after, before)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	jobs := make([]Job, 0, len(states))
+	for _, st := range states {
+		jobs = append(jobs, Job{Name: st.name, Spec: st.spec, Paused: st.paused, Next: st.next(), Open: records(st.open)})
+	}
+	slices.SortFunc(jobs, func(a, b Job) int { return strings.Compare(a.Name, b.Name) })
+	return jobs, nil
+}
+
+// A Query selects from a job's history.
+type Query struct {
+	Job string
+	// Since and Before bound Record.Tick, unless zero. Since is included.
+	Since, Before time.Time
+	// Limit is 100 if zero.
+	Limit int
+}
+
+// History returns a job's records, the latest tick first.
+func (s *Scheduler) History(ctx context.Context, q Query) ([]Record, error) {
+	if q.Limit < 0 {
+		return nil, fmt.Errorf("sqllock: history limit %d is negative", q.Limit)
+	}
+	key := s.jobKey(q.Job)
+	after, before := keys.Children(key, keys.Run)
+	if !q.Since.IsZero() {
+		after = []byte(tickKey(key, q.Since))
+	}
+	if !q.Before.IsZero() {
+		before = []byte(tickKey(key, q.Before))
+	}
+	var entries []*entry
+	err := s.store.Run(ctx, func(c *store.Conn) (err error) {
+		entries, err = readEntries(ctx, c, history, after, before, int64(cmp.Or(q.Limit, 100)))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return records(entries), nil
+}
+
+func records(entries []*entry) []Record {
+	return column[[]Record](entries, func(e *entry) Record { return e.Record })
+}

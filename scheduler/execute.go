@@ -1,0 +1,266 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/reap"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/lock"
+)
+
+var (
+	errTimeout   = fmt.Errorf("sqllock: the job's timeout passed: %w", context.DeadlineExceeded)
+	errAbandoned = errors.New("sqllock: a job ignored its context and was left running")
+)
+
+// An execution takes a job's lock, claims what is due, runs it and records the outcome.
+type execution struct {
+	*Scheduler
+	job   *job
+	limit time.Time // the latest tick to claim, or zero
+	// stopping ends when nothing more may be started. Cancelling work asks a
+	// running job to stop.
+	stopping, work context.Context
+	// abandon gives up on a job that has not stopped a while after that.
+	abandon bool
+	// observe is given each state that a change returns, the claim's first.
+	observe func(*state)
+
+	owner     string
+	entry     entry // as claimed
+	completed atomic.Bool
+	ran       bool
+	jobErr    error
+}
+
+func (x *execution) run() error {
+	x.owner = rand.Text()
+	lockName := "sqllock:job:" + x.job.name
+	if x.job.overlap {
+		lockName = "sqllock:run:" + x.job.name + ":" + x.owner
+	}
+	x.setActive(true)
+	defer x.setActive(false)
+	var err error
+	lockErr := x.locker.TryDo(x.work, lockName, func(ctx context.Context) error {
+		reap.Attach(x.store, ctx.Value(held.ContextKey{}).(held.Lease).Keys()[0])
+		err = x.locked(ctx, lockName)
+		return nil
+	})
+	if x.ran {
+		return err // a loss is in the run's record
+	}
+	return cmp.Or(err, lockErr)
+}
+
+func (x *execution) setActive(active bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if active {
+		x.active[x.owner] = true
+	} else {
+		delete(x.active, x.owner)
+	}
+}
+
+func (x *execution) locked(ctx context.Context, lockName string) error {
+	if x.stopping.Err() != nil {
+		return nil
+	}
+	st, err := x.change(func(st *state) { st.claim(x.job, x.owner, lockName, x.limit) })
+	if err != nil {
+		return err
+	}
+	claimed := st.runningAs(x.owner)
+	if claimed == nil {
+		return nil
+	}
+	x.entry = *claimed
+	if ctx.Err() != nil || ctx.Value(held.ContextKey{}).(held.Lease).Keys()[0].Verify() != nil {
+		_, err := x.change(func(st *state) { // it has not started, so anyone may start it
+			if e := st.runningAs(x.owner); e != nil {
+				e.Outcome = Pending
+				st.write(e)
+			}
+		})
+		return err
+	}
+
+	x.ran = true
+	start := time.Now()
+	outcome := x.supervise(ctx, st)
+	return x.finish(ctx, outcome, time.Since(start))
+}
+
+// change goes on through an outage and a shutdown, for long enough that by then
+// others have taken over. Each change it is given is safe to repeat.
+func (x *execution) change(apply func(*state)) (*state, error) {
+	giveUp := time.Now().Add(x.ledger.ttl + x.ledger.patience())
+	backoff := pause.Backoff{Max: 500 * time.Millisecond}
+	for {
+		ctx, cancel := context.WithTimeout(context.Background(), x.ledger.patience())
+		st, err := x.ledger.update(ctx, change{key: x.job.key, apply: apply})
+		cancel()
+		if err == nil {
+			x.observe(st)
+			return st, nil
+		}
+		transient := errors.Is(err, lock.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded)
+		if !transient || time.Now().After(giveUp) || backoff.Wait(x.work) != nil {
+			return nil, err
+		}
+	}
+}
+
+// supervise calls the job, and records the ticks that come while it runs as skipped.
+func (x *execution) supervise(lease context.Context, st *state) Outcome {
+	ctx, cancel := x.jobContext(lease)
+	defer cancel()
+	done := make(chan error, 1)
+	go x.call(ctx, done)
+
+	watching, stopWatching := context.WithCancel(context.Background())
+	defer stopWatching()
+	if !x.job.overlap {
+		x.ledger.changes.Tasks.Go(func(context.Context) { x.skipTicks(watching, st) })
+	}
+
+	var stopped <-chan struct{}
+	var giveUp <-chan time.Time
+	if x.abandon {
+		stopped = x.work.Done()
+	}
+	for {
+		select {
+		case x.jobErr = <-done:
+			return classify(ctx, x.jobErr)
+		case <-stopped:
+			stopped, giveUp = nil, time.After(x.ledger.ttl/3)
+		case <-giveUp:
+			x.jobErr = errAbandoned
+			return Crashed
+		}
+	}
+}
+
+func (x *execution) jobContext(lease context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(lease)
+	if x.job.ourTx && x.store.Dialect() == stmt.SQLite {
+		// The job's own write lock stops renewal, and shuts out everyone else too.
+		cancel()
+		detached, end := context.WithCancel(context.WithoutCancel(lease))
+		stop := context.AfterFunc(x.work, end)
+		ctx, cancel = detached, func() { stop(); end() }
+	}
+	ctx = context.WithValue(ctx, executionKey{}, x)
+	if x.job.timeout == 0 {
+		return ctx, cancel
+	}
+	ctx, stop := context.WithTimeoutCause(ctx, x.job.timeout, errTimeout)
+	return ctx, func() { stop(); cancel() }
+}
+
+func (x *execution) call(ctx context.Context, done chan<- error) {
+	err := errors.New("the job called runtime.Goexit")
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
+		}
+		done <- err
+	}()
+	err = x.job.fn(ctx, Run{Job: x.job.name, Tick: x.entry.Tick, Attempt: x.entry.Attempt})
+}
+
+func classify(ctx context.Context, err error) Outcome {
+	switch {
+	case err == nil:
+		return Succeeded
+	case errors.Is(context.Cause(ctx), errTimeout):
+		return TimedOut
+	case ctx.Err() != nil || errors.Is(err, errInterrupted):
+		return Crashed
+	}
+	return Failed
+}
+
+func (x *execution) skipTicks(ctx context.Context, st *state) {
+	for read := time.Now(); ; {
+		next := st.schedule.Next(st.now.Add(time.Since(read)))
+		if next.IsZero() || pause.For(ctx, next.Sub(st.now)-time.Since(read)) != nil {
+			return
+		}
+		// Only a tick that the job is known to have outlasted.
+		apply := func(st *state) {
+			if st.runningAs(x.owner) != nil && !next.After(st.now) {
+				st.skip(x.job, &x.entry, next)
+			}
+		}
+		bounded, cancel := context.WithTimeout(ctx, x.ledger.patience())
+		fresh, err := x.ledger.update(bounded, change{key: x.job.key, apply: apply})
+		if cancel(); err == nil { // or else a later tick's turn makes up for it
+			st, read = fresh, time.Now()
+			x.observe(st)
+		}
+	}
+}
+
+func (x *execution) finish(lease context.Context, outcome Outcome, took time.Duration) error {
+	completed := x.completed.Load()
+	if completed && (!x.job.ourTx || outcome != Succeeded) {
+		// Until its transaction is known to have ended, the run's record may still change.
+		if err := x.barrier(lease); err != nil {
+			return fmt.Errorf("%w; its outcome is left for recovery: %w", cmp.Or(x.jobErr, errInterrupted), err)
+		}
+	}
+	var text string
+	if x.jobErr != nil {
+		text = x.jobErr.Error()
+	}
+	_, err := x.change(func(st *state) {
+		e := st.runningAs(x.owner)
+		if e != nil || completed {
+			st.skip(x.job, &x.entry, slices.MinFunc([]time.Time{st.now, x.entry.Start.Add(took)}, time.Time.Compare))
+		}
+		if e != nil {
+			st.settle(x.job, e, outcome, text, took)
+		} else if completed {
+			done := x.entry
+			done.Outcome, done.Duration = Succeeded, took
+			st.timed, st.changed = []*entry{&done}, true
+		}
+	})
+	if errors.Is(x.jobErr, errAbandoned) {
+		return errAbandoned
+	}
+	return err
+}
+
+// recoverRun records a run as crashed if its lock is free.
+func (s *Scheduler) recoverRun(ctx context.Context, j *job, suspect *entry) (st *state, err error) {
+	err = s.locker.TryDo(ctx, suspect.lockName, func(ctx context.Context) (err error) {
+		if suspect.transactional {
+			if err := s.barrier(ctx); err != nil {
+				return err
+			}
+		}
+		ctx, cancel := context.WithTimeout(ctx, s.ledger.patience())
+		defer cancel()
+		st, err = s.ledger.update(ctx, change{key: j.key, apply: func(st *state) {
+			if e := st.runningAs(suspect.owner); e != nil {
+				st.settle(j, e, Crashed, "its instance stopped holding the job's lock", st.now.Sub(e.Start))
+			}
+		}})
+		return err
+	})
+	return st, err
+}

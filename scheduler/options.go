@@ -1,0 +1,117 @@
+package scheduler
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// An Option configures a [Scheduler].
+type Option func(*config) error
+
+type config struct {
+	grace   time.Duration
+	history time.Duration
+	hooks   []func(Record)
+	logger  *slog.Logger
+}
+
+var defaultConfig = config{grace: 30 * time.Second, history: 30 * 24 * time.Hour}
+
+func (c *config) log() *slog.Logger {
+	if c.logger == nil {
+		return slog.Default()
+	}
+	return c.logger
+}
+
+// WithGrace sets how long running jobs may go on once Run's context has ended,
+// before their own contexts are cancelled. The default is 30 seconds.
+func WithGrace(d time.Duration) Option {
+	return func(c *config) error {
+		if c.grace = d; d < 0 {
+			return fmt.Errorf("grace period %v is negative", d)
+		}
+		return nil
+	}
+}
+
+// WithHistory sets how long records are kept. The default is 30 days.
+func WithHistory(d time.Duration) Option {
+	return func(c *config) error {
+		if c.history = d; d <= 0 {
+			return fmt.Errorf("history period %v is not positive", d)
+		}
+		return nil
+	}
+}
+
+// WithHook adds a function that is told of each final record that this instance
+// writes. It must return quickly and be safe for concurrent use.
+func WithHook(fn func(Record)) Option {
+	return func(c *config) error {
+		if c.hooks = append(c.hooks, fn); fn == nil {
+			return errors.New("WithHook needs a function")
+		}
+		return nil
+	}
+}
+
+// WithLogger sets where failed runs and database errors are logged. The default
+// is slog.Default.
+func WithLogger(l *slog.Logger) Option {
+	return func(c *config) error { c.logger = l; return nil }
+}
+
+// A JobOption configures one job.
+type JobOption func(*job) error
+
+// WithTimeout cancels each attempt's context after d. The job counts as running
+// until its function returns.
+func WithTimeout(d time.Duration) JobOption {
+	return func(j *job) error {
+		if j.timeout = d; d <= 0 {
+			return fmt.Errorf("timeout %v is not positive", d)
+		}
+		return nil
+	}
+}
+
+// AllowOverlap lets a tick start while an earlier one is running, instead of
+// being skipped.
+func AllowOverlap() JobOption {
+	return func(j *job) error { j.overlap = true; return nil }
+}
+
+// WithRetries tries a tick up to n more times after an error, a panic, a timeout
+// or a crash. The first retry waits for backoff and each later one twice as
+// long, up to an hour.
+func WithRetries(n int, backoff time.Duration) JobOption {
+	return func(j *job) error {
+		if j.retries, j.backoff = n, backoff; n < 0 || backoff < 0 {
+			return fmt.Errorf("%d retries after %v: neither may be negative", n, backoff)
+		}
+		return nil
+	}
+}
+
+const maxCatchUp = 10_000
+
+// WithCatchUp runs, in order, the latest n ticks that are overdue by less than
+// within. Others are recorded as missed. The default is one tick within an hour,
+// and n is at most 10,000.
+func WithCatchUp(n int, within time.Duration) JobOption {
+	return func(j *job) error {
+		if j.catchUp, j.window = n, within; n < 1 || n > maxCatchUp || within < time.Second {
+			return fmt.Errorf("catch-up of %d ticks within %v: want 1 to %d ticks, within a second or more", n, within, maxCatchUp)
+		}
+		return nil
+	}
+}
+
+// Transactional gives the guarantee of [Scheduler.AddTx] to a job that opens its
+// own transaction and starts it with [Complete].
+func Transactional() JobOption {
+	return func(j *job) error { j.transactional = true; return nil }
+}

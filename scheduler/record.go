@@ -1,0 +1,75 @@
+package scheduler
+
+import (
+	"encoding/binary"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/keys"
+)
+
+// An Outcome is what became of an attempt, or of a stretch of ticks.
+type Outcome string
+
+// The outcomes. All but the first two are final.
+const (
+	Pending   Outcome = "pending" // a retry or a RunNow that has yet to start
+	Running   Outcome = "running"
+	Succeeded Outcome = "succeeded"
+	Failed    Outcome = "failed" // returned an error, or panicked
+	TimedOut  Outcome = "timed_out"
+	Crashed   Outcome = "crashed" // lost its process, its lock or its transaction
+	Skipped   Outcome = "skipped" // an earlier tick was still running
+	Missed    Outcome = "missed"  // no instance ran it in time
+	Paused    Outcome = "paused"
+)
+
+// A Record is an entry in a job's history.
+type Record struct {
+	Job  string
+	Tick time.Time
+	// LastTick equals Tick, except in a stretch of ticks that did not run.
+	LastTick time.Time
+	OnDemand bool // from RunNow
+	// Attempt is zero for ticks that did not run.
+	Attempt  int
+	Instance string // "hostname:pid"
+	// Start is by the database's clock. While pending, it is the earliest start.
+	Start time.Time
+	// Duration, for a crash, runs until the crash was noticed.
+	Duration time.Duration
+	Outcome  Outcome
+	Error    string // the first 4 KB
+}
+
+const maxErrorText = 4096
+
+// An entry is a Record as it is stored.
+type entry struct {
+	Record
+	jobKey        string
+	crashes       int // of earlier attempts at the tick
+	transactional bool
+	lockName      string // held while running
+	owner         string // tells one claim from another
+}
+
+func (e *entry) open() bool { return e.Outcome == Pending || e.Outcome == Running }
+
+// key sorts a job's entries by tick, then attempt.
+func (e *entry) key() string {
+	suffix := append([]byte(tickKey(e.jobKey, e.Tick)), byte(number(e.OnDemand)))
+	return string(binary.BigEndian.AppendUint32(suffix, uint32(e.Attempt)))
+}
+
+func tickKey(jobKey string, tick time.Time) string {
+	return keys.Child(jobKey, keys.Run, string(binary.BigEndian.AppendUint64(nil, uint64(max(tick.UnixMicro(), 0)))))
+}
+
+func number(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func fromMicros(n int64) time.Time { return time.UnixMicro(n).UTC() }

@@ -1,0 +1,150 @@
+package scheduler
+
+import (
+	"context"
+	"embed"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+//go:embed *.sql
+var files embed.FS
+
+var (
+	statement   = stmt.Load(files)
+	allJobs     = statement("all_jobs")
+	allOpenRuns = statement("all_open_runs")
+	saveRuns    = statement("save_runs")
+)
+
+// forgetAfter is how long past its next tick a job that nobody runs is remembered.
+const forgetAfter = 30 * 24 * time.Hour
+
+// specs spares parsing a spec, and loading its zone, for each row read.
+type specs struct {
+	mu     sync.Mutex
+	parsed map[string]Schedule
+}
+
+// get returns the zero Schedule for a spec that this build cannot read.
+func (s *specs) get(spec string) Schedule {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	schedule, ok := s.parsed[spec]
+	if !ok {
+		if s.parsed == nil || len(s.parsed) > 100_000 {
+			s.parsed = map[string]Schedule{}
+		}
+		schedule, _ = Parse(spec)
+		s.parsed[spec] = schedule
+	}
+	return schedule
+}
+
+// readStates reads jobs and then their open entries, with the same arguments.
+func (l *ledger) readStates(ctx context.Context, q store.Querier, jobs, runs *stmt.Statement, args ...any) (map[string]*state, error) {
+	states := map[string]*state{}
+	err := q.Query(ctx, jobs, func(scan store.Scan) error {
+		var st state
+		var lastTick int64
+		err := scan(&st.key, &st.spec, &lastTick, &st.paused, &st.version)
+		_, st.name, _ = keys.Decode(st.key)
+		st.schedule, st.lastTick = l.specs.get(st.spec), fromMicros(lastTick)
+		states[st.key] = &st
+		return err
+	}, args...)
+	if err != nil || len(states) == 0 {
+		return states, err
+	}
+	open, err := readEntries(ctx, q, runs, args...)
+	for _, e := range open {
+		if st := states[e.jobKey]; st != nil {
+			st.open = append(st.open, e)
+		}
+	}
+	return states, err
+}
+
+func readEntries(ctx context.Context, q store.Querier, st *stmt.Statement, args ...any) (entries []*entry, err error) {
+	err = q.Query(ctx, st, func(scan store.Scan) error {
+		var e entry
+		var tick, lastTick, start, end int64
+		err := scan(&e.jobKey, &tick, &lastTick, &e.OnDemand, &e.Attempt, &e.crashes, &e.transactional,
+			&e.lockName, &e.owner, &e.Instance, &start, &end, &e.Outcome, &e.Error)
+		_, e.Job, _ = keys.Decode(e.jobKey)
+		e.Tick, e.LastTick, e.Start = fromMicros(tick), fromMicros(lastTick), fromMicros(start)
+		e.Duration = time.Duration(end-start) * time.Microsecond
+		entries = append(entries, &e)
+		return err
+	}, args...)
+	return entries, err
+}
+
+func writeStates(ctx context.Context, q store.Querier, st *stmt.Statement, states []*state) error {
+	if len(states) == 0 {
+		return nil
+	}
+	_, err := q.Exec(ctx, st,
+		column[stmt.Bytes](states, func(s *state) string { return s.key }),
+		column[stmt.Bytes](states, func(s *state) string { return s.spec }),
+		column[stmt.Ints](states, func(s *state) int64 { return s.lastTick.UnixMicro() }),
+		column[stmt.Ints](states, func(s *state) int64 { return number(s.paused) }),
+		column[stmt.Ints](states, func(s *state) int64 { return s.version }),
+		column[stmt.Ints](states, (*state).expiry),
+	)
+	return err
+}
+
+func (st *state) expiry() int64 {
+	if st.paused {
+		return math.MaxInt64
+	}
+	last := slices.MaxFunc([]time.Time{st.now, st.next()}, time.Time.Compare)
+	return last.Add(forgetAfter).UnixMicro()
+}
+
+func writeEntries(ctx context.Context, q store.Querier, entries []*entry, expires time.Time) error {
+	for all := range slices.Chunk(entries, 256) {
+		_, err := q.Exec(ctx, saveRuns,
+			column[stmt.Bytes](all, (*entry).key),
+			column[stmt.Bytes](all, func(e *entry) string { return e.jobKey }),
+			column[stmt.Ints](all, func(e *entry) int64 { return e.Tick.UnixMicro() }),
+			column[stmt.Ints](all, func(e *entry) int64 { return e.LastTick.UnixMicro() }),
+			column[stmt.Ints](all, func(e *entry) int64 { return number(e.OnDemand) }),
+			column[stmt.Ints](all, func(e *entry) int64 { return int64(e.Attempt) }),
+			column[stmt.Ints](all, func(e *entry) int64 { return int64(e.crashes) }),
+			column[stmt.Ints](all, func(e *entry) int64 { return number(e.transactional) }),
+			column[stmt.Bytes](all, func(e *entry) string { return e.lockName }),
+			column[stmt.Texts](all, func(e *entry) string { return e.owner }),
+			column[stmt.Texts](all, func(e *entry) string { return e.Instance }),
+			column[stmt.Ints](all, func(e *entry) int64 { return e.Start.UnixMicro() }),
+			column[stmt.Ints](all, func(e *entry) int64 { return e.Start.Add(e.Duration).UnixMicro() }),
+			column[stmt.Texts](all, func(e *entry) string { return string(e.Outcome) }),
+			column[stmt.Bytes](all, func(e *entry) string { return e.Error }),
+			column[stmt.Ints](all, func(e *entry) int64 {
+				if e.open() {
+					return math.MaxInt64
+				}
+				return expires.UnixMicro()
+			}),
+		)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func column[L ~[]V, T, V any](rows []T, value func(T) V) L {
+	list := make(L, len(rows))
+	for i, row := range rows {
+		list[i] = value(row)
+	}
+	return list
+}

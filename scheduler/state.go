@@ -1,0 +1,205 @@
+package scheduler
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/host"
+)
+
+// maxCrashes keeps a job that kills its process from killing every instance in turn.
+const maxCrashes = 3
+
+// A state is one job's row with its open entries. Its methods are the
+// scheduler's rules. They run while the row is locked, and do no I/O.
+type state struct {
+	name, key string
+	spec      string
+	schedule  Schedule  // zero if this build cannot read spec
+	lastTick  time.Time // every tick up to here is accounted for
+	paused    bool
+	version   int64
+	open      []*entry
+
+	now     time.Time // by the database
+	changed bool
+	written []*entry
+	timed   []*entry // completed by the job's own transaction, but for the duration
+}
+
+// next returns the first tick not yet accounted for, or zero.
+func (st *state) next() time.Time { return st.schedule.Next(st.lastTick).UTC() }
+
+func (st *state) write(e *entry) *entry {
+	st.changed = true
+	if !slices.Contains(st.written, e) {
+		st.written = append(st.written, e)
+	}
+	if st.open = slices.DeleteFunc(st.open, func(other *entry) bool { return other == e }); e.open() {
+		st.open = append(st.open, e)
+	}
+	return e
+}
+
+func (st *state) newEntry(tick time.Time, attempt int, outcome Outcome) *entry {
+	return st.write(&entry{jobKey: st.key, Record: Record{
+		Job: st.name, Tick: tick, LastTick: tick, Attempt: attempt, Instance: host.Label(), Start: st.now, Outcome: outcome,
+	}})
+}
+
+// pass accounts for the ticks up to until, in one record, without running them.
+func (st *state) pass(until time.Time, outcome Outcome) {
+	if first := st.next(); !first.IsZero() && !first.After(until) {
+		st.lastTick = st.schedule.latest(until).UTC()
+		st.newEntry(first, 0, outcome).LastTick = st.lastTick
+	}
+}
+
+// adopt puts a schedule in force for the ticks after from.
+func (st *state) adopt(s Schedule, from time.Time) {
+	if st.spec == s.String() {
+		return
+	}
+	if st.paused {
+		st.pass(from, Paused)
+	} else {
+		st.pass(from, Missed)
+	}
+	st.spec, st.schedule, st.changed = s.String(), s, true
+	if from.After(st.lastTick) {
+		st.lastTick = from
+	}
+}
+
+func (st *state) setPaused(paused bool) {
+	if st.paused && !paused {
+		st.pass(st.now, Paused)
+	}
+	st.paused, st.changed = paused, true
+}
+
+func (st *state) runNow() {
+	if !slices.ContainsFunc(st.open, func(e *entry) bool { return e.OnDemand && e.Outcome == Pending && e.Attempt == 1 }) {
+		st.newEntry(st.now, 1, Pending).OnDemand = true
+	}
+}
+
+func (st *state) runningAs(owner string) *entry {
+	if i := slices.IndexFunc(st.open, func(e *entry) bool { return e.Outcome == Running && e.owner == owner }); i >= 0 {
+		return st.open[i]
+	}
+	return nil
+}
+
+func (st *state) blocked(j *job) bool {
+	return !j.overlap && slices.ContainsFunc(st.open, func(e *entry) bool { return e.Outcome == Running })
+}
+
+// firstPending returns the pending entry that may start first.
+func (st *state) firstPending() (first *entry) {
+	for _, e := range st.open {
+		if e.Outcome == Pending && (!st.paused || e.OnDemand) && (first == nil || e.Start.Before(first.Start)) {
+			first = e
+		}
+	}
+	return first
+}
+
+// due returns when there is next something to start, or zero.
+func (st *state) due() (t time.Time) {
+	if !st.paused {
+		t = st.next()
+	}
+	if e := st.firstPending(); e != nil && (t.IsZero() || e.Start.Before(t)) {
+		return e.Start
+	}
+	return t
+}
+
+// claim starts what is due first, if anything, leaving ticks after limit alone.
+func (st *state) claim(j *job, owner, lockName string, limit time.Time) *entry {
+	if e := st.runningAs(owner); e != nil {
+		return e // claimed by a transaction whose answer was lost
+	}
+	if st.blocked(j) {
+		return nil
+	}
+	e := st.firstPending()
+	if e == nil || e.Start.After(st.now) {
+		if e = st.claimTick(j, limit); e == nil {
+			return nil
+		}
+	}
+	e.Outcome, e.Start, e.Instance = Running, st.now, host.Label()
+	e.owner, e.lockName, e.transactional = owner, lockName, j.transactional
+	return st.write(e)
+}
+
+func (st *state) claimTick(j *job, limit time.Time) *entry {
+	if limit.IsZero() || limit.After(st.now) {
+		limit = st.now
+	}
+	tick := st.next()
+	if st.paused || tick.IsZero() || tick.After(limit) {
+		return nil
+	}
+	if oldest := st.now.Add(-j.window); !tick.After(oldest) {
+		tick = st.schedule.Next(oldest)
+	}
+	if tick.After(limit) {
+		st.pass(limit, Missed)
+		return nil
+	}
+	beyond := tick
+	for n := 0; n < j.catchUp && !beyond.After(limit); n++ {
+		beyond = st.schedule.Next(beyond)
+	}
+	if !beyond.After(limit) { // more are overdue than it catches up on
+		tick = st.schedule.latest(limit)
+		for range j.catchUp - 1 {
+			tick = st.schedule.latest(tick.Add(-time.Second))
+		}
+	}
+	st.pass(tick.Add(-time.Second), Missed)
+	st.lastTick = tick.UTC()
+	return st.newEntry(st.lastTick, 1, Running)
+}
+
+// skip accounts for the ticks up to until that found a run in progress. Only the
+// instance that runs it can know that. If ticks were already overdue when it
+// started, newer ones join that backlog instead.
+func (st *state) skip(j *job, run *entry, until time.Time) {
+	if !j.overlap && !st.paused && st.next().After(run.Start) {
+		st.pass(until, Skipped)
+	}
+}
+
+// settle gives a running entry its outcome, and queues the next attempt if one is owed.
+func (st *state) settle(j *job, e *entry, outcome Outcome, text string, took time.Duration) {
+	e.Outcome, e.Error, e.Duration = outcome, text[:min(len(text), maxErrorText)], took
+	st.write(e)
+
+	crashes, delay := e.crashes, j.backoff
+	if outcome == Crashed {
+		crashes++
+	}
+	failures := e.Attempt
+	if e.transactional {
+		failures -= crashes // those are redone without using up a retry
+	}
+	switch {
+	case outcome == Succeeded:
+		return
+	case outcome == Crashed && e.transactional:
+		if delay = 0; crashes >= maxCrashes {
+			return
+		}
+	case failures > j.retries:
+		return
+	}
+	for n := 1; n < failures && delay > 0 && delay < time.Hour; n++ {
+		delay = min(2*delay, time.Hour)
+	}
+	retry := st.newEntry(e.Tick, e.Attempt+1, Pending)
+	retry.OnDemand, retry.Start, retry.crashes = e.OnDemand, st.now.Add(delay), crashes
+}

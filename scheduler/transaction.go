@@ -1,0 +1,106 @@
+package scheduler
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sqllock/sqllock/fence"
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+var complete = statement("complete")
+
+// maxConflicts bounds how often AddTx repeats a transaction that lost a race.
+const maxConflicts = 10
+
+// errInterrupted marks a failure that was not the job's own, and counts as a crash.
+var errInterrupted = errors.New("sqllock: the job's transaction was interrupted")
+
+type executionKey struct{}
+
+// Complete must be the first statement of the transaction of a job that was
+// added with [Transactional], and ctx the job's context. It guards tx as
+// fence.Guard does, and makes the tick's completion a part of it. If it returns
+// an error, roll back and return the error.
+func Complete(ctx context.Context, tx sqldb.Tx) error {
+	x, ok := ctx.Value(executionKey{}).(*execution)
+	if !ok || !x.job.transactional {
+		return errors.New("sqllock: scheduler.Complete needs the context of a job that was added with Transactional")
+	}
+	x.completed.Store(true)
+	err := fence.Guard(ctx, (*sqldb.DB)(x.store), tx)
+	if err == nil {
+		var r store.Result
+		expires := x.entry.Start.Add(x.config.history).UnixMicro()
+		if r, err = x.store.In(tx).Exec(ctx, complete, []byte(x.entry.key()), x.owner, expires); err == nil && r.Rows == 0 {
+			err = fmt.Errorf("%w: the run is already recorded as over", lock.ErrLost)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", errInterrupted, err)
+	}
+	return nil
+}
+
+func (s *Scheduler) inTransaction(fn func(context.Context, *sql.Tx, Run) error) func(context.Context, Run) error {
+	once := func(ctx context.Context, run Run) error {
+		tx, done, err := s.store.Begin(ctx)
+		if err != nil {
+			return fmt.Errorf("%w: %w", errInterrupted, err)
+		}
+		defer done()
+		if err := Complete(ctx, tx); err != nil {
+			return err
+		}
+		if err := fn(ctx, tx, run); err != nil {
+			if rollback := tx.Rollback(); rollback != nil && !errors.Is(rollback, sql.ErrTxDone) {
+				return fmt.Errorf("%w: %w", errInterrupted, err) // the connection died under it
+			}
+			return err
+		}
+		err = tx.Commit()
+		if errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
+			return errors.New("the job ended its transaction itself; return nil to commit, or an error to roll back")
+		}
+		if err = s.store.Explain(ctx, err); store.Is(err, store.Broken) {
+			return fmt.Errorf("%w: %w", errInterrupted, err)
+		}
+		return err
+	}
+	return func(ctx context.Context, run Run) error {
+		backoff := pause.Backoff{Max: 100 * time.Millisecond}
+		for tries := 1; ; tries++ {
+			err := once(ctx, run)
+			if !store.Is(s.store.Explain(ctx, err), store.Conflict) || tries == maxConflicts || backoff.Wait(ctx) != nil {
+				return err
+			}
+		}
+	}
+}
+
+// barrier returns once no earlier guarded transaction of the job's lock can
+// commit. On SQLite the ledger's own transaction sees to that.
+func (s *Scheduler) barrier(lease context.Context) error {
+	if s.store.Dialect() == stmt.SQLite {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(lease), s.ledger.ttl+s.ledger.patience())
+	defer cancel()
+	for {
+		tx, done, err := s.store.Begin(ctx)
+		if err != nil {
+			return err
+		}
+		err = fence.Guard(ctx, (*sqldb.DB)(s.store), tx)
+		if done(); !store.Is(err, store.Conflict) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock"
+)
+
+// A Wrapped is a job that another scheduler starts on every instance, and that
+// still runs once per tick. It is both a job and a schedule to robfig/cron:
+//
+//	c.Schedule(w, w)
+//
+// and both a task and a cron implementation to gocron:
+//
+//	s.NewJob(gocron.CronJob(w.Spec(), true), gocron.NewTask(w.RunContext), gocron.WithCronImplementation(w))
+type Wrapped struct {
+	scheduler *Scheduler
+	job       *job
+}
+
+// Wrap is Add for a job that another scheduler starts. It needs no call to Run.
+func (s *Scheduler) Wrap(name, spec string, fn func(context.Context, Run) error, opts ...JobOption) (*Wrapped, error) {
+	j, err := s.add(&job{name: name, fn: fn, wrapped: true}, spec, opts)
+	if err != nil {
+		return nil, err
+	}
+	return &Wrapped{s, j}, nil
+}
+
+// Spec returns the spec with its zone, so that the host's own zone plays no part.
+func (w *Wrapped) Spec() string { return w.job.schedule.String() }
+
+// Next returns the first tick after t. A scheduler that uses it, rather than its
+// own reading of Spec, agrees on daylight saving and on @every.
+func (w *Wrapped) Next(t time.Time) time.Time { return w.job.schedule.Next(t) }
+
+// IsValid completes gocron's Cron interface. Wrap has checked the spec.
+func (w *Wrapped) IsValid(string, *time.Location, time.Time) error { return nil }
+
+// Run is RunContext for a scheduler that has no context and takes no error.
+func (w *Wrapped) Run() {
+	if err := w.RunContext(context.Background()); err != nil {
+		w.scheduler.config.log().Warn("sqllock: a wrapped job returned an error", "job", w.job.name, "error", err)
+	}
+}
+
+// RunContext is RunTick for the tick nearest to now by this host's clock.
+func (w *Wrapped) RunContext(ctx context.Context) error {
+	return w.RunTick(ctx, w.job.schedule.Nearest(time.Now()))
+}
+
+// RunTick waits until the database says that tick is due, and runs the job unless
+// another instance has accounted for the tick. It returns the job's error, after
+// any retries, if it ran here.
+func (w *Wrapped) RunTick(ctx context.Context, tick time.Time) error {
+	s, j := w.scheduler, w.job
+	defer s.store.Use()(context.WithoutCancel(ctx))
+	if err := s.awaitClock(ctx, tick); err != nil {
+		return err
+	}
+	adopt := func(st *state) { st.adopt(j.schedule, tick.Add(-time.Microsecond)) }
+	backoff := pause.Backoff{Max: min(s.ledger.ttl/4, time.Second)}
+	var jobErr error
+	for c := (change{key: j.key, seed: adopt, apply: adopt}); ; c.apply = func(*state) {} {
+		st, err := s.ledger.update(ctx, c)
+		if err != nil {
+			return err
+		}
+		pending, next := st.firstPending(), st.next()
+		owed := !st.paused && !next.IsZero() && !next.After(tick)
+		retryNow := pending != nil && !pending.Start.After(st.now)
+		switch {
+		case owed || retryNow && !st.blocked(j):
+			x := &execution{Scheduler: s, job: j, limit: tick, stopping: ctx, work: ctx, observe: func(*state) {}}
+			if err = w.recoverAll(ctx, st); err == nil {
+				err = x.run()
+			}
+			if x.ran {
+				jobErr = x.jobErr
+				backoff.Reset()
+			}
+		case pending == nil || jobErr == nil: // only the instance that failed waits to retry
+			return jobErr
+		}
+		if err != nil && !errors.Is(err, lock.ErrBusy) && !errors.Is(err, lock.ErrFull) {
+			return errors.Join(jobErr, err)
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return cmp.Or(jobErr, err)
+		}
+	}
+}
+
+func (w *Wrapped) recoverAll(ctx context.Context, st *state) error {
+	for _, e := range st.open {
+		if e.Outcome == Running {
+			if _, err := w.scheduler.recoverRun(ctx, w.job, e); err != nil && !errors.Is(err, lock.ErrBusy) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Scheduler) awaitClock(ctx context.Context, t time.Time) error {
+	for {
+		var now time.Time
+		err := s.store.Run(ctx, func(c *store.Conn) (err error) {
+			now, err = store.Now(ctx, c)
+			return err
+		})
+		if err != nil || !now.Before(t) {
+			return err
+		}
+		if err := pause.For(ctx, t.Sub(now)); err != nil {
+			return err
+		}
+	}
+}
