@@ -1,0 +1,159 @@
+package cron
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/go-co-op/gocron/v2"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jmoiron/sqlx"
+	robfig "github.com/robfig/cron/v3"
+	"github.com/stretchr/testify/require"
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+
+	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/scheduler"
+	"github.com/sqllock/sqllock/sqldb/pgdb"
+)
+
+// Four hosts in four zones: each library with our reading of the spec, and with its own.
+func TestWrappedInRobfigAndGocron(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		runs := make(chan scheduler.Run, 1000)
+		hour := time.Now().UTC().Hour()
+		spec := fmt.Sprintf("* * %d,%d * * *", hour, (hour+1)%24)
+		wrap := func(name string) *scheduler.Wrapped {
+			w, err := newInstance(t, tg).Wrap(name, spec, func(_ context.Context, run scheduler.Run) error { runs <- run; return nil })
+			require.NoError(t, err)
+			return w
+		}
+		var stops []func()
+		for i, ours := range []bool{true, false} {
+			zone := time.FixedZone("far", (5+i*4)*3600)
+			c := robfig.New(robfig.WithSeconds(), robfig.WithLocation(zone))
+			g, err := gocron.NewScheduler(gocron.WithLocation(zone))
+			require.NoError(t, err)
+			// A job that all four share, and one for each alone, to show that it fires.
+			for _, name := range []string{"shared", fmt.Sprint("robfig ", i)} {
+				if w := wrap(name); ours {
+					c.Schedule(w, w)
+				} else {
+					_, err = c.AddJob(w.Spec(), w)
+					require.NoError(t, err)
+				}
+			}
+			for _, name := range []string{"shared", fmt.Sprint("gocron ", i)} {
+				w := wrap(name)
+				var opts []gocron.JobOption
+				if ours {
+					opts = append(opts, gocron.WithCronImplementation(w))
+				}
+				_, err = g.NewJob(gocron.CronJob(w.Spec(), true), gocron.NewTask(w.RunContext), opts...)
+				require.NoError(t, err)
+			}
+			c.Start()
+			g.Start()
+			stops = append(stops, func() { <-c.Stop().Done(); _ = g.Shutdown() })
+		}
+		in := newInstance(t, tg)
+		for _, stop := range stops {
+			t.Cleanup(stop)
+		}
+
+		for _, name := range []string{"shared", "robfig 0", "robfig 1", "gocron 0", "gocron 1"} {
+			requireAccounted(t, in.await(name, 3, scheduler.Succeeded), time.Second)
+		}
+		seen := map[scheduler.Run]bool{}
+		for len(runs) > 0 {
+			run := <-runs
+			require.False(t, seen[run], "twice: %+v", run)
+			seen[run] = true
+		}
+	})
+}
+
+func TestWrappedWaitsForTheDatabase(t *testing.T) {
+	tg := onPostgres(t)
+	offset := shiftClock(t, tg, time.Now().Add(-2*time.Second)) // the host is ahead
+	attempts := 0
+	w, err := newInstance(t, tg).Wrap("j", everySecond, func(_ context.Context, run scheduler.Run) error {
+		if attempts++; run.Tick.After(time.Now().Add(offset)) {
+			return errors.New("early")
+		}
+		return errors.New("on time")
+	}, scheduler.WithRetries(1, 10*time.Millisecond))
+	require.NoError(t, err)
+	require.EqualError(t, w.RunContext(t.Context()), "on time")
+	require.Equal(t, 2, attempts)
+}
+
+// The first attempt loses its lock between its write and its commit.
+func TestOwnTransactions(t *testing.T) {
+	tg := onPostgres(t)
+	in := newInstance(t, tg)
+	in.MustExec(t, "CREATE TABLE effects (job TEXT, attempt BIGINT)")
+	pool, err := pgxpool.New(t.Context(), tg.URL())
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	orm, err := gorm.Open(postgres.New(postgres.Config{Conn: in.DB}))
+	require.NoError(t, err)
+
+	const insert = "INSERT INTO effects VALUES ($1, $2)"
+	crashOnce := func(ctx context.Context, run scheduler.Run) error {
+		if run.Attempt > 1 {
+			return nil
+		}
+		_, err := in.ExecContext(ctx, "DELETE FROM sqllock_locks WHERE lock_key = $1", []byte("sqllock:job:"+run.Job))
+		<-ctx.Done()
+		return errors.Join(err, ctx.Err())
+	}
+	jobs := map[string]func(context.Context, scheduler.Run) error{
+		"pgx": func(ctx context.Context, run scheduler.Run) error {
+			return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+				if err := scheduler.Complete(ctx, pgdb.Tx(tx)); err != nil {
+					return err
+				}
+				_, err := tx.Exec(ctx, insert, run.Job, run.Attempt)
+				return errors.Join(err, crashOnce(ctx, run))
+			})
+		},
+		"gorm": func(ctx context.Context, run scheduler.Run) error {
+			return orm.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+				if err := scheduler.Complete(ctx, tx.Statement.ConnPool.(*sql.Tx)); err != nil {
+					return err
+				}
+				return errors.Join(tx.Exec(insert, run.Job, run.Attempt).Error, crashOnce(ctx, run))
+			})
+		},
+		"sqlx": func(ctx context.Context, run scheduler.Run) error {
+			tx, err := sqlx.NewDb(in.DB, "pgx").BeginTxx(ctx, nil)
+			if err != nil {
+				return err
+			}
+			defer tx.Rollback()
+			if err := scheduler.Complete(ctx, tx); err != nil {
+				return err
+			}
+			_, err = tx.ExecContext(ctx, insert, run.Job, run.Attempt)
+			if err = errors.Join(err, crashOnce(ctx, run)); err != nil {
+				return err
+			}
+			return tx.Commit()
+		},
+	}
+	for name, fn := range jobs {
+		require.NoError(t, in.Add(name, rarely, fn, scheduler.Transactional()))
+		require.NoError(t, in.RunNow(t.Context(), name))
+	}
+	in.start()
+	for name := range jobs {
+		require.Equal(t, []scheduler.Outcome{scheduler.Crashed, scheduler.Succeeded}, outcomes(in.await(name, 1, scheduler.Succeeded)))
+		require.EqualValues(t, 2, in.Int(t, "SELECT sum(attempt) FROM effects WHERE job = ?", name))
+	}
+}

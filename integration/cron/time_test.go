@@ -1,0 +1,143 @@
+package cron
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/integration/internal/servers"
+	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/reaper"
+	"github.com/sqllock/sqllock/scheduler"
+)
+
+// shiftClock sets a Postgres database's clock to start from now, by shadowing the
+// functions that read it. It returns how far that is from this host's clock.
+func shiftClock(t *testing.T, tg target.Target, now time.Time) time.Duration {
+	offset := time.Until(now)
+	c := tg.Connect(t)
+	for _, fn := range []string{"clock_timestamp", "statement_timestamp"} {
+		c.MustExec(t, fmt.Sprintf(`CREATE OR REPLACE FUNCTION public.%s() RETURNS timestamptz LANGUAGE sql
+			AS $$SELECT pg_catalog.%[1]s() + interval '%f seconds'$$`, fn, offset.Seconds()))
+	}
+	c.MustExec(t, "ALTER DATABASE "+tg.Server.Name+" SET search_path = public, pg_catalog")
+	return offset
+}
+
+func onPostgres(t *testing.T) target.Target {
+	t.Parallel()
+	return target.New(t, target.Pair{Strategy: "uniquekey", Kind: servers.Postgres})
+}
+
+func TestDatabaseClockDecides(t *testing.T) {
+	t.Parallel()
+	for _, skew := range []time.Duration{-7 * time.Minute, 7 * time.Minute} {
+		t.Run(skew.String(), func(t *testing.T) {
+			tg := onPostgres(t)
+			offset := shiftClock(t, tg, time.Now().Add(skew))
+			began := time.Now().Add(offset)
+			a, b := newInstance(t, tg), newInstance(t, tg)
+			runsA, runsB := a.add("j", everySecond), b.add("j", everySecond)
+			a.start()
+			b.start()
+			seen := map[time.Time]bool{}
+			for range 3 {
+				var run scheduler.Run
+				select {
+				case run = <-runsA:
+				case run = <-runsB:
+				case <-time.After(patience):
+				}
+				require.WithinRange(t, run.Tick, began, time.Now().Add(offset))
+				require.False(t, seen[run.Tick])
+				seen[run.Tick] = true
+			}
+		})
+	}
+}
+
+func TestRunsOnTheDayTheClocksGoForward(t *testing.T) {
+	tg := onPostgres(t)
+	const spec = "CRON_TZ=America/New_York 0 2 * * *"
+	change := time.Date(2026, time.March, 8, 7, 0, 0, 0, time.UTC)
+	shiftClock(t, tg, change.Add(-time.Hour))
+	in := newInstance(t, tg)
+	runs := in.add("j", spec)
+	require.NoError(t, in.Resume(t.Context(), "j")) // makes the job known
+	shiftClock(t, tg, change.Add(-time.Second))
+	in.start()
+	require.Equal(t, change, receive(t, runs).Tick)
+}
+
+// daily returns a spec whose latest tick was about ago, and that tick.
+func daily(ago time.Duration) (string, time.Time) {
+	tick := time.Now().UTC().Add(-ago).Truncate(time.Minute)
+	return fmt.Sprintf("%d %d * * *", tick.Minute(), tick.Hour()), tick
+}
+
+func TestDowntime(t *testing.T) {
+	const day = 24 * time.Hour
+	each(t, func(t *testing.T, tg target.Target) {
+		in := newInstance(t, tg)
+		recent, recentTick := daily(10 * time.Minute)
+		old, oldTick := daily(2 * time.Hour)
+		in.add("recent", recent)
+		in.add("old", old)
+		caughtUp := in.add("catch up", old, scheduler.WithCatchUp(3, 7*day))
+		for _, name := range []string{"recent", "old", "catch up"} {
+			require.NoError(t, in.Resume(t.Context(), name))
+		}
+		in.MustExec(t, "UPDATE sqllock_jobs SET last_tick = ?", time.Now().Add(-5*day).UnixMicro())
+		in.add("new", recent)
+		in.start()
+
+		type stretch struct {
+			outcome     scheduler.Outcome
+			first, last time.Time
+		}
+		stretches := func(records []scheduler.Record) (all []stretch) {
+			for _, r := range records {
+				all = append(all, stretch{r.Outcome, r.Tick, r.LastTick})
+			}
+			return all
+		}
+		require.Equal(t, []stretch{
+			{scheduler.Missed, recentTick.Add(-4 * day), recentTick.Add(-day)},
+			{scheduler.Succeeded, recentTick, recentTick},
+		}, stretches(in.await("recent", 1, scheduler.Succeeded)))
+		require.Equal(t, []stretch{{scheduler.Missed, oldTick.Add(-4 * day), oldTick}}, stretches(in.await("old", 1, scheduler.Missed)))
+		require.Equal(t, stretch{scheduler.Missed, oldTick.Add(-4 * day), oldTick.Add(-3 * day)}, stretches(in.await("catch up", 3, scheduler.Succeeded))[0])
+		for days := 2; days >= 0; days-- {
+			require.Equal(t, oldTick.Add(-time.Duration(days)*day), receive(t, caughtUp).Tick)
+		}
+
+		in.awaitSpec("new", recent)
+		jobs, err := in.Jobs(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "new", jobs[1].Name)
+		require.Equal(t, recentTick.Add(day), jobs[1].Next)
+		require.Empty(t, in.history("new"))
+	})
+}
+
+func TestTrimmedTickDoesNotRunAgain(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		in := newInstance(t, tg, scheduler.WithHistory(time.Nanosecond))
+		runs := in.add("j", everySecond, scheduler.WithCatchUp(100, time.Hour))
+		stop := in.start()
+		last := receive(t, runs).Tick
+		require.NoError(t, stop())
+		for len(runs) > 0 {
+			last = (<-runs).Tick
+		}
+		require.Eventually(t, func() bool {
+			_, err := reaper.Once(t.Context(), in.Handle)
+			return err == nil && len(in.history("j")) == 0
+		}, patience, 10*time.Millisecond)
+
+		in.start()
+		require.Equal(t, last.Add(time.Second), receive(t, runs).Tick)
+	})
+}
