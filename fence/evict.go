@@ -11,6 +11,7 @@ import (
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock"
 )
 
 var (
@@ -23,11 +24,11 @@ var (
 // evictInterval spaces out later looks, for former holders queued behind the first.
 const evictInterval = 200 * time.Millisecond
 
-// evicting runs lock, and once that has waited for a TTL, ends the sessions of
+// evicting runs wait, and once that has waited for a TTL, ends the sessions of
 // the former holders in its way. No idle timeout frees a frozen one's transaction.
-func evicting(ctx context.Context, s *store.Store, k held.Key, lock func(context.Context) error) error {
+func evicting(ctx context.Context, s *store.Store, k held.Key, wait func(context.Context) error) error {
 	if s.Dialect() == stmt.SQLite {
-		return lock(ctx)
+		return wait(ctx)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -44,18 +45,16 @@ func evicting(ctx context.Context, s *store.Store, k held.Key, lock func(context
 	})
 	defer watcher.Stop()
 	for {
-		err := lock(ctx)
-		switch {
-		case err != nil && len(refused) > 0:
-			return <-refused
-		case !store.Is(err, store.LockTimeout) || s.Dialect() != stmt.MySQL || ctx.Err() != nil:
-			return err
-		}
+		err := wait(ctx)
 		// InnoDB's own limit on a wait may be shorter than the TTL. Unless the
 		// server is set to undo more than the statement, it can be sent again.
-		if k.Verify() != nil || rollsBack(ctx, s) {
-			return err
+		if store.Is(err, store.LockTimeout) && s.Dialect() == stmt.MySQL && k.Verify() == nil && !rollsBack(ctx, s) {
+			continue
 		}
+		if err != nil && len(refused) > 0 {
+			return <-refused
+		}
+		return err
 	}
 }
 
@@ -65,7 +64,7 @@ func rollsBack(ctx context.Context, s *store.Store) bool {
 	return whole
 }
 
-// evict returns an error only for a session that it may not end.
+// evict returns an error only if waiting longer may never help.
 func evict(ctx context.Context, s *store.Store, k held.Key) (refusal error) {
 	ctx, cancel := context.WithTimeout(ctx, k.TTL)
 	defer cancel()
@@ -73,9 +72,12 @@ func evict(ctx context.Context, s *store.Store, k held.Key) (refusal error) {
 	if k.Check(ctx) != nil {
 		return nil
 	}
+	connected := false
 	_ = s.Quick(ctx, func(c *store.Conn) error {
+		connected = true
 		sessions, err := formerHolders(ctx, c, s.Dialect(), k)
-		if err != nil {
+		// After a release or a freeze since the check, these may be successors.
+		if err != nil || k.Verify() != nil {
 			return err
 		}
 		for _, id := range sessions {
@@ -87,6 +89,10 @@ func evict(ctx context.Context, s *store.Store, k held.Key) (refusal error) {
 		}
 		return nil
 	})
+	// A lease from another store reserves no lane here, and guards can fill the pool.
+	if !connected && ctx.Err() != nil {
+		return fmt.Errorf("%w: the guard is blocked, and the pool has had no free connection for %v to see by whom", lock.ErrUnavailable, k.TTL)
+	}
 	return refusal
 }
 

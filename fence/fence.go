@@ -11,8 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keys"
@@ -45,6 +45,11 @@ var (
 //
 // If a former holder's transaction keeps Guard waiting for one TTL, Guard ends
 // that database session or, lacking the right, returns an error that names it.
+// SQLite has no sessions to end.
+//
+// A deadlock or serialization failure is returned wrapped, and the transaction
+// can be run again under the same lease. On Postgres above READ COMMITTED, that
+// is the result of waiting for a guarded transaction that commits.
 func Guard(ctx context.Context, db *sqldb.DB, tx sqldb.Tx) error {
 	lease, ok := ctx.Value(held.ContextKey{}).(held.Lease)
 	if !ok {
@@ -76,18 +81,22 @@ func verify(all []held.Key) error {
 // guard writes before it checks. Once the row is ours, a successor that appears
 // after the check still has to wait for this transaction.
 func guard(ctx context.Context, s *store.Store, tx store.Querier, all []held.Key) error {
-	all = slices.Clone(all)
-	slices.SortStableFunc(all, func(a, b held.Key) int { return strings.Compare(a.Name, b.Name) })
-	all = slices.CompactFunc(all, func(a, b held.Key) bool { return a.ID == b.ID }) // re-entered
+	// A key held through two lockers is written as its outermost holder. Under two
+	// ids, transactions of one context would take each other for former holders.
+	rows, holds := map[string]held.Key{}, map[string]held.Key{}
 	for _, k := range all {
-		if k.Permit {
-			continue
+		if inner, seen := rows[k.Name]; !k.Permit && (!seen || inner.Shared || !k.Shared) {
+			rows[k.Name] = k
 		}
+		holds[k.ID] = k // once, if re-entered
+	}
+	for _, name := range slices.Sorted(maps.Keys(rows)) {
+		k := rows[name]
 		if err := evicting(ctx, s, k, func(ctx context.Context) error { return lockRow(ctx, s, tx, k) }); err != nil {
 			return err
 		}
 	}
-	for _, k := range all {
+	for _, k := range holds {
 		if err := k.Check(ctx); err != nil {
 			return err
 		}
