@@ -1,7 +1,8 @@
 // Package migrations creates and upgrades the sqllock_* tables.
 //
 // Call [Up] at start-up, or apply [Files] with your own tool, in which case the
-// application needs no right to change the schema.
+// application needs no right to change the schema. The version is kept in
+// sqllock_migrations, in golang-migrate's layout.
 package migrations
 
 import (
@@ -41,8 +42,8 @@ func Up(ctx context.Context, db *sqldb.DB) error {
 	if status, err := Check(ctx, db); err != nil || status.Version >= status.Latest {
 		return err
 	}
-	return run(ctx, db, func(m *migrate.Migrate, latest int) error {
-		if version, dirty, err := m.Version(); err == nil && !dirty && int(version) >= latest {
+	return run(ctx, db, func(m *migrate.Migrate, t *target) error {
+		if version, dirty, err := m.Version(); err == nil && !dirty && int(version) >= latest(t.dialect) {
 			return nil // a newer build went first
 		}
 		return m.Up()
@@ -50,8 +51,13 @@ func Up(ctx context.Context, db *sqldb.DB) error {
 }
 
 // Down drops every sqllock table but the version table, with all that they hold.
+// If it is interrupted, either it or [Up] can be called next. It refuses a schema
+// that is newer than this build.
 func Down(ctx context.Context, db *sqldb.DB) error {
-	return run(ctx, db, func(m *migrate.Migrate, _ int) error { return m.Down() })
+	return run(ctx, db, func(m *migrate.Migrate, t *target) error {
+		t.down = true
+		return m.Down()
+	})
 }
 
 // Check reads the database's version.
@@ -77,7 +83,7 @@ func latest(d stmt.Dialect) int {
 	return int(m.Version)
 }
 
-func run(ctx context.Context, db *sqldb.DB, step func(m *migrate.Migrate, latest int) error) error {
+func run(ctx context.Context, db *sqldb.DB, step func(*migrate.Migrate, *target) error) error {
 	s := (*store.Store)(db)
 	return s.Run(ctx, func(c *store.Conn) error {
 		t := &target{ctx: ctx, conn: c, dialect: s.Dialect()}
@@ -91,10 +97,10 @@ func run(ctx context.Context, db *sqldb.DB, step func(m *migrate.Migrate, latest
 				return fmt.Errorf("sqllock: %w", err)
 			}
 			defer m.Close()
-			if err := step(m, latest(s.Dialect())); err != nil && !errors.Is(err, migrate.ErrNoChange) {
-				return fmt.Errorf("migrating: %w", err)
+			if err := step(m, t); err != nil && !errors.Is(err, migrate.ErrNoChange) {
+				return fmt.Errorf("sqllock: migrating: %w", err)
 			}
-			return nil
+			return t.err
 		})
 	})
 }

@@ -35,6 +35,12 @@ type target struct {
 	ctx     context.Context
 	conn    *store.Conn
 	dialect stmt.Dialect
+	// down runs every down file, whatever the version, having first cleared it.
+	// A kill then leaves no version that claims a table which is gone.
+	down bool
+	// err is the first failure, after which files are only read: golang-migrate
+	// would leave a goroutine behind for each one that it had fetched ahead.
+	err error
 }
 
 // exclusively runs fn with other migrators shut out, and in one transaction
@@ -63,35 +69,41 @@ func (t *target) exclusively(fn func() error) error {
 
 func (t *target) Run(migration io.Reader) error {
 	text, err := io.ReadAll(migration)
-	if err != nil {
-		return err
+	if err == nil && t.err == nil {
+		t.err = t.conn.Script(t.ctx, string(text))
 	}
-	return t.conn.Script(t.ctx, string(text))
+	return err
 }
 
 func (t *target) Version() (version int, dirty bool, err error) {
 	version = database.NilVersion
 	err = t.conn.Query(t.ctx, readVersion, store.Into(&version, &dirty))
+	if t.down {
+		return max(version, latest(t.dialect)), false, err
+	}
 	return version, dirty, err
 }
 
 // SetVersion never marks a version dirty. After a kill, either the transaction
 // is gone or the file, a single statement, is applied again.
 func (t *target) SetVersion(version int, dirty bool) error {
-	if dirty {
+	// golang-migrate calls it with dirty before a file, and without after.
+	if t.err != nil || dirty != t.down {
 		return nil
 	}
 	write := func() error {
 		_, err := t.conn.Exec(t.ctx, clearVersion)
-		if err == nil && version != database.NilVersion {
+		if err == nil && !t.down {
 			_, err = t.conn.Exec(t.ctx, writeVersion, int64(version))
 		}
 		return err
 	}
 	if t.dialect == stmt.MySQL {
-		return t.conn.Tx(t.ctx, frozen, write)
+		t.err = t.conn.Tx(t.ctx, frozen, write)
+	} else {
+		t.err = write()
 	}
-	return write()
+	return nil
 }
 
 // The lock is taken before golang-migrate starts, as its own wait cannot be cancelled.
