@@ -33,8 +33,8 @@ var (
 	anchors = rowsOf("anchors", "sqllock_anchors")
 	markers = kind{table: "sqllock_locks", expired: statement("expired_markers")}
 	kinds   = []kind{
-		rowsOf("locks", "sqllock_locks"),
 		markers,
+		rowsOf("locks", "sqllock_locks"),
 		rowsOf("fences", "sqllock_fences"),
 		anchors,
 		rowsOf("readers", "sqllock_readers"),
@@ -110,23 +110,38 @@ func (p *pass) reap(ctx context.Context, k kind) error {
 }
 
 func (p *pass) delete(ctx context.Context, k kind, keys stmt.Bytes) (n int64, err error) {
+	// forupdate reads this, so as not to take our row locks for a holder's.
+	notice := turn{store: p.store, name: "reaping_anchors"}
 	switch k {
 	case markers:
-		group := tasks.New()
-		defer group.Close(ctx)
-		return leases.New(p.store, group, nil).ClearMarkers(ctx, keys)
+		return p.clearMarkers(ctx, keys)
 	case anchors:
-		// forupdate reads this, so as not to take our row locks for a holder's.
-		notice := turn{store: p.store, name: "reaping_anchors"}
 		if wait, err := notice.take(ctx, 0); wait > 0 || err != nil {
 			return 0, err
 		}
 		defer notice.end(ctx)
 	}
 	err = p.turn.run(ctx, func(ctx context.Context, c *store.Conn) error {
+		if k == anchors && notice.halfGone() { // in the wait for a connection
+			if err := notice.swap(ctx, c, turnLength); err != nil {
+				return err
+			}
+		}
 		r, err := c.Exec(ctx, k.delete, keys, p.now)
 		n = r.Rows
 		return err
 	})
+	return n, err
+}
+
+func (p *pass) clearMarkers(ctx context.Context, keys stmt.Bytes) (int64, error) {
+	group := tasks.New()
+	defer group.Close(ctx)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	n, err := leases.New(p.store, group, nil).ClearMarkers(ctx, keys)
+	if p.store.Dialect() == stmt.MySQL {
+		n = 0 // there they are left expired, to be deleted and counted with the leases
+	}
 	return n, err
 }

@@ -14,8 +14,12 @@ var (
 	swapCounter   = statement("swap_counter")
 )
 
-// turnLength is how long a reaper that dies keeps its turn.
-const turnLength = 5 * time.Second
+const (
+	// turnLength is how long a reaper that dies keeps its turn.
+	turnLength = 5 * time.Second
+	// stepTimeout keeps a dead connection from stopping the reaper for good.
+	stepTimeout = time.Minute
+)
 
 var errTurnLost = errors.New("sqllock: another reaper took over")
 
@@ -59,8 +63,10 @@ func (t *turn) take(ctx context.Context, interval time.Duration) (wait time.Dura
 	return 0, err
 }
 
+func (t *turn) halfGone() bool { return t.value-t.now() <= turnLength.Microseconds()/2 }
+
 func (t *turn) extend(ctx context.Context) error {
-	if t.value-t.now() > turnLength.Microseconds()/2 {
+	if !t.halfGone() {
 		return nil
 	}
 	return t.set(ctx, turnLength)
@@ -73,22 +79,23 @@ func (t *turn) end(ctx context.Context) {
 }
 
 func (t *turn) set(ctx context.Context, ahead time.Duration) error {
-	return t.run(ctx, func(ctx context.Context, c *store.Conn) error {
-		value := t.now() + ahead.Microseconds()
-		r, err := c.Exec(ctx, swapCounter, t.name, t.value, value)
-		if err == nil && r.Rows == 0 {
-			return errTurnLost
-		}
-		if err == nil {
-			t.value = value
-		}
-		return err
-	})
+	return t.run(ctx, func(ctx context.Context, c *store.Conn) error { return t.swap(ctx, c, ahead) })
 }
 
-// run bounds a step, so that a dead connection cannot stop the reaper for good.
+func (t *turn) swap(ctx context.Context, c *store.Conn, ahead time.Duration) error {
+	value := t.now() + ahead.Microseconds()
+	r, err := c.Exec(ctx, swapCounter, t.name, t.value, value)
+	if err == nil && r.Rows == 0 {
+		return errTurnLost
+	}
+	if err == nil {
+		t.value = value
+	}
+	return err
+}
+
 func (t *turn) run(ctx context.Context, fn func(context.Context, *store.Conn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	return t.store.Run(ctx, func(c *store.Conn) error { return fn(ctx, c) })
 }
