@@ -34,11 +34,9 @@ func (s *Scheduler) RunNow(ctx context.Context, name string) error {
 
 func (s *Scheduler) control(ctx context.Context, name string, apply func(*state)) error {
 	c := change{key: s.jobKey(name), apply: apply}
-	s.mu.Lock()
-	if j := s.jobs[c.key]; j != nil {
+	if j := s.added(c.key); j != nil {
 		c.seed = func(st *state) { st.adopt(j.schedule, st.now) }
 	}
-	s.mu.Unlock()
 	if _, err := s.ledger.update(ctx, c); err != nil {
 		return fmt.Errorf("%w: job %.100q", err, name)
 	}

@@ -77,7 +77,11 @@ func (x *execution) locked(ctx context.Context, lockName string) error {
 	if x.stopping.Err() != nil {
 		return nil
 	}
-	st, err := x.change(func(st *state) { st.claim(x.job, x.owner, lockName, x.limit) })
+	st, err := x.change(func(st *state) {
+		if x.stopping.Err() == nil && ctx.Err() == nil { // it may have waited long for the row
+			st.claim(x.job, x.owner, lockName, x.limit)
+		}
+	})
 	if err != nil {
 		return err
 	}
@@ -215,6 +219,10 @@ func (x *execution) skipTicks(ctx context.Context, st *state) {
 }
 
 func (x *execution) finish(lease context.Context, outcome Outcome, took time.Duration) error {
+	abandoned := errors.Is(x.jobErr, errAbandoned)
+	if abandoned && x.job.transactional {
+		return errAbandoned // it can commit until the lock is released, so only recovery can judge it
+	}
 	completed := x.completed.Load()
 	if completed && (!x.job.ourTx || outcome != Succeeded) {
 		// Until its transaction is known to have ended, the run's record may still change.
@@ -225,6 +233,8 @@ func (x *execution) finish(lease context.Context, outcome Outcome, took time.Dur
 	var text string
 	if x.jobErr != nil {
 		text = x.jobErr.Error()
+	} else if completed { // for a record that is still open, as a commit would have closed it
+		outcome, text = Failed, "the job returned nil, but the transaction that it gave to Complete did not commit"
 	}
 	_, err := x.change(func(st *state) {
 		e := st.runningAs(x.owner)
@@ -239,7 +249,7 @@ func (x *execution) finish(lease context.Context, outcome Outcome, took time.Dur
 			st.timed, st.changed = []*entry{&done}, true
 		}
 	})
-	if errors.Is(x.jobErr, errAbandoned) {
+	if abandoned {
 		return errAbandoned
 	}
 	return err

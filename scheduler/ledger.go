@@ -39,7 +39,9 @@ type change struct {
 	// seed, if set, creates a missing job.
 	seed func(*state)
 	// apply may run more than once, and only the last time counts.
-	apply  func(*state)
+	apply func(*state)
+
+	caller context.Context
 	result *state
 }
 
@@ -57,6 +59,7 @@ func (l *ledger) patience() time.Duration { return min(max(l.ttl, 3*time.Second)
 // update returns the state after the change. After an error, the change may
 // or may not have been made.
 func (l *ledger) update(ctx context.Context, c change) (*state, error) {
+	c.caller = ctx
 	backoff := pause.Backoff{Max: 100 * time.Millisecond}
 	for {
 		try := c
@@ -129,6 +132,9 @@ func (l *ledger) transact(ctx context.Context, c *store.Conn, changes []*change)
 	var written []*entry
 	for _, change := range changes {
 		st := states[change.key]
+		if change.caller.Err() != nil {
+			st = nil // it could land after the caller's next change
+		}
 		if change.result = st; st == nil {
 			continue
 		}

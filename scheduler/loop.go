@@ -42,6 +42,7 @@ type loop struct {
 type view struct {
 	state *state
 	due   time.Time // state.due()
+	seen  time.Time // by the local clock, when state arrived
 	// loadedSpec was read before the registrations, so they may overrule it. A
 	// spec seen since may come from a registration that is newer than they are.
 	loadedSpec string
@@ -57,7 +58,7 @@ type view struct {
 // locks and returns an error.
 //
 // Run rides out a database outage. It returns an error at once if the tables are
-// missing, the database is refused, or the locker is closed.
+// missing, and at its first tick if the locker is closed or refuses the database.
 func (s *Scheduler) Run(ctx context.Context) error {
 	s.mu.Lock()
 	already := s.running
@@ -168,14 +169,16 @@ func (l *loop) load() {
 }
 
 func (v *view) see(st *state) {
-	if st == nil || v.state != nil && st.version < v.state.version {
+	// A lower version that was read later is not stale: the database has
+	// forgotten changes, as in a failover.
+	if st == nil || v.state != nil && st.version < v.state.version && !st.asked.After(v.seen) {
 		return
 	}
-	if v.state == nil || st.version > v.state.version {
+	if v.state == nil || st.version != v.state.version {
 		v.notBefore = time.Time{}
 		v.backoff.Reset()
 	}
-	v.state, v.due = st, st.due()
+	v.state, v.due, v.seen = st, st.due(), time.Now()
 	maps.DeleteFunc(v.probed, func(owner string, _ time.Time) bool { return st.runningAs(owner) == nil })
 }
 
@@ -217,7 +220,7 @@ func (l *loop) adopt(j *job, v *view, s Schedule, seen string) {
 				}
 			},
 		})
-		l.done(j, err, func() { v.rest(); v.see(st) })
+		l.done(j, v, err, func() { v.rest(); v.see(st) })
 	})
 }
 
@@ -246,7 +249,7 @@ func (l *loop) execute(j *job, v *view) {
 		v.see(st)
 	}
 	l.tasks.Go(func() {
-		l.done(j, x.run(), func() {
+		l.done(j, v, x.run(), func() {
 			if !claimed {
 				v.rest()
 			} else if !j.overlap {
@@ -278,16 +281,18 @@ func (l *loop) probe(j *job, v *view, now time.Time) time.Duration {
 		v.probed[e.owner] = time.Time{}
 		l.tasks.Go(func() {
 			st, err := l.recoverRun(l.stopping, j, e)
-			l.done(j, err, func() { v.probed[e.owner] = now; v.see(st) })
+			l.done(j, v, err, func() { v.probed[e.owner] = now; v.see(st) })
 		})
 	}
 	return wait
 }
 
 // done ends a task. update runs under the mutex.
-func (l *loop) done(j *job, err error, update func()) {
+func (l *loop) done(j *job, v *view, err error, update func()) {
 	l.mu.Lock()
-	update()
+	if update(); errors.Is(err, ErrUnknownJob) {
+		v.state = nil // its row has gone, and is to be made again
+	}
 	fatal := errors.Is(err, lock.ErrClosed) || errors.Is(err, errAbandoned) || permanent(err) && !l.proven
 	l.mu.Unlock()
 	switch {

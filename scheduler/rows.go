@@ -49,9 +49,9 @@ func (s *specs) get(spec string) Schedule {
 
 // readStates reads jobs and then their open entries, with the same arguments.
 func (l *ledger) readStates(ctx context.Context, q store.Querier, jobs, runs *stmt.Statement, args ...any) (map[string]*state, error) {
-	states := map[string]*state{}
+	states, asked := map[string]*state{}, time.Now()
 	err := q.Query(ctx, jobs, func(scan store.Scan) error {
-		var st state
+		st := state{asked: asked}
 		var lastTick int64
 		err := scan(&st.key, &st.spec, &lastTick, &st.paused, &st.version)
 		_, st.name, _ = keys.Decode(st.key)

@@ -136,6 +136,12 @@ func (s *Scheduler) Remove(name string) error {
 	return nil
 }
 
+func (s *Scheduler) added(key string) *job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.jobs[key]
+}
+
 func (s *Scheduler) jobKey(name string) string { return keys.Within(s.locker.Namespace(), name) }
 
 func (s *Scheduler) edited() {

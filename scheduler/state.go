@@ -21,6 +21,7 @@ type state struct {
 	version   int64
 	open      []*entry
 
+	asked   time.Time // by the local clock, before it was read
 	now     time.Time // by the database
 	changed bool
 	written []*entry

@@ -28,7 +28,8 @@ type executionKey struct{}
 // Complete must be the first statement of the transaction of a job that was
 // added with [Transactional], and ctx the job's context. It guards tx as
 // fence.Guard does, and makes the tick's completion a part of it. If it returns
-// an error, roll back and return the error.
+// an error, roll back and return the error. Once it has been called, the run
+// succeeds if tx commits and not otherwise, whatever the job returns.
 func Complete(ctx context.Context, tx sqldb.Tx) error {
 	x, ok := ctx.Value(executionKey{}).(*execution)
 	if !ok || !x.job.transactional {

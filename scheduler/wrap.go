@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/pause"
@@ -22,6 +23,11 @@ import (
 type Wrapped struct {
 	scheduler *Scheduler
 	job       *job
+
+	// Calls keep coming while the database is slow. They look at the job's row in
+	// turn, or they would crowd out the claim that they are all waiting for.
+	turn   chan struct{}
+	newest time.Time // the latest due tick that a call is for; under scheduler.mu
 }
 
 // Wrap is Add for a job that another scheduler starts. It needs no call to Run.
@@ -30,7 +36,7 @@ func (s *Scheduler) Wrap(name, spec string, fn func(context.Context, Run) error,
 	if err != nil {
 		return nil, err
 	}
-	return &Wrapped{s, j}, nil
+	return &Wrapped{scheduler: s, job: j, turn: make(chan struct{}, 1)}, nil
 }
 
 // Spec returns the spec with its zone, so that the host's own zone plays no part.
@@ -56,21 +62,34 @@ func (w *Wrapped) RunContext(ctx context.Context) error {
 }
 
 // RunTick waits until the database says that tick is due, and runs the job unless
-// another instance has accounted for the tick. It returns the job's error, after
-// any retries, if it ran here.
+// another instance, or a call for a later tick, accounts for it. It returns the
+// job's error, after any retries, if it ran here, and [ErrUnknownJob] after Remove.
 func (w *Wrapped) RunTick(ctx context.Context, tick time.Time) error {
 	s, j := w.scheduler, w.job
 	defer s.store.Use()(context.WithoutCancel(ctx))
 	if err := s.awaitClock(ctx, tick); err != nil {
 		return err
 	}
+	w.overtaken(tick)
 	adopt := func(st *state) { st.adopt(j.schedule, tick.Add(-time.Microsecond)) }
 	backoff := pause.Backoff{Max: min(s.ledger.ttl/4, time.Second)}
 	var jobErr error
 	for c := (change{key: j.key, seed: adopt, apply: adopt}); ; c.apply = func(*state) {} {
+		if s.added(j.key) != j {
+			return cmp.Or(jobErr, fmt.Errorf("%w: %q", ErrUnknownJob, j.name))
+		}
+		select {
+		case w.turn <- struct{}{}:
+		case <-ctx.Done():
+			return cmp.Or(jobErr, ctx.Err())
+		}
+		if jobErr == nil && w.overtaken(tick) {
+			<-w.turn
+			return nil
+		}
 		st, err := s.ledger.update(ctx, c)
-		if err != nil {
-			return err
+		if <-w.turn; err != nil {
+			return errors.Join(jobErr, err)
 		}
 		pending, next := st.firstPending(), st.next()
 		owed := !st.paused && !next.IsZero() && !next.After(tick)
@@ -95,6 +114,17 @@ func (w *Wrapped) RunTick(ctx context.Context, tick time.Time) error {
 			return cmp.Or(jobErr, err)
 		}
 	}
+}
+
+// overtaken notes a call for a tick that is due, and reports whether there has
+// been one for a later tick.
+func (w *Wrapped) overtaken(tick time.Time) bool {
+	w.scheduler.mu.Lock()
+	defer w.scheduler.mu.Unlock()
+	if tick.After(w.newest) {
+		w.newest = tick
+	}
+	return tick.Before(w.newest)
 }
 
 func (w *Wrapped) recoverAll(ctx context.Context, st *state) error {
