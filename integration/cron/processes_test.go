@@ -227,6 +227,14 @@ func TestKilledAndFrozenInstances(t *testing.T) {
 		p.Continue()
 		p.Send("go")
 		c.awaitOutcomes(job, tick, want...)
+
+		if tg.Kind != target.SQLite { // where it might freeze with the write lock
+			p, tick = c.catch("long")
+			p.Stop()
+			c.awaitOutcomes("long", tick, scheduler.Crashed)
+			p.Continue()
+			p.Send("go")
+		}
 		c.audit()
 	})
 }
