@@ -61,6 +61,7 @@ func (st *state) adopt(s Schedule, from time.Time) {
 	if st.spec == s.String() {
 		return
 	}
+	old, last := st.schedule, st.lastTick
 	if st.paused {
 		st.pass(from, Paused)
 	} else {
@@ -70,6 +71,16 @@ func (st *state) adopt(s Schedule, from time.Time) {
 	if from.After(st.lastTick) {
 		st.lastTick = from
 	}
+	if first := st.next(); !st.paused && moved(old, s, last, first) {
+		st.pass(first, Skipped)
+	}
+}
+
+// moved reports whether first, of the new schedule, is the old schedule's tick
+// last at another time: it follows by less than half of either one's interval.
+func moved(old, s Schedule, last, first time.Time) bool {
+	gap := 2 * first.Sub(last)
+	return old.Next(last.Add(-time.Microsecond)).Equal(last) && gap < old.Next(last).Sub(last) && gap < s.Next(first).Sub(first)
 }
 
 func (st *state) setPaused(paused bool) {

@@ -71,3 +71,20 @@ func TestEveryTickIsAccountedForOnce(t *testing.T) {
 		require.Equal(t, want, got)
 	})
 }
+
+func TestMovingAJobDoesNotRunBoth(t *testing.T) {
+	for _, c := range []struct{ added, movedAt, to, next string }{
+		{"01T01:00", "01T01:30", "0 3 * * *", "01T03:00"},
+		{"01T01:00", "01T02:30", "0 3 * * *", "02T03:00"},
+		{"01T01:00", "01T04:00", "0 3 * * *", "02T03:00"},
+		{"01T02:10", "01T02:30", "0 3 * * *", "01T03:00"}, // 02:00 never ran
+		{"01T01:00", "01T02:30", "0 * * * *", "01T03:00"},
+	} {
+		when := func(text string) time.Time { return at(t, "2026-06-"+text+":00Z") }
+		st := &state{now: when(c.movedAt)}
+		st.adopt(mustParse(t, "0 2 * * *"), when(c.added))
+		st.claim(&job{catchUp: 1, window: time.Hour}, "owner", "", time.Time{})
+		st.adopt(mustParse(t, c.to), st.now)
+		require.Equal(t, when(c.next), st.next(), "%+v", c)
+	}
+}
