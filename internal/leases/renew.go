@@ -2,15 +2,21 @@ package leases
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
-// renewalSize keeps a statement within every server's limit on parameters.
-const renewalSize = 2048
+const (
+	// renewalSize keeps a statement within every server's limit on parameters.
+	renewalSize = 2048
+	// skipPatience is how long a renewal keeps trying for rows that are locked.
+	skipPatience = 50 * time.Millisecond
+)
 
 // Renew implements driver.Grant.
 func (l *Lease) Renew(ctx context.Context) error { return Renew(ctx, []*Lease{l})[0] }
@@ -36,10 +42,30 @@ func (group) RenewAll(ctx context.Context, grants []driver.Grant) []error {
 
 // Renew renews leases of one table and one TTL.
 func Renew(ctx context.Context, leases []*Lease) []error {
-	start := time.Now()
+	return renewSince(ctx, leases, time.Now())
+}
+
+func renewSince(ctx context.Context, leases []*Lease, start time.Time) []error {
 	errs := make([]error, 0, len(leases))
 	for chunk := range slices.Chunk(leases, renewalSize) {
 		errs = append(errs, chunk[0].table.renew(ctx, chunk, start)...)
+	}
+	// On InnoDB every rival's try locks the row for a moment. With enough of
+	// them, the locker's few retries could all be skipped.
+	var skipped []*Lease
+	for i, err := range errs {
+		if errors.Is(err, errSkipped) {
+			skipped = append(skipped, leases[i])
+		}
+	}
+	if len(skipped) == 0 || time.Since(start) > skipPatience || pause.For(ctx, pause.Jitter(2*time.Millisecond)) != nil {
+		return errs
+	}
+	again := renewSince(ctx, skipped, start)
+	for i, err := range errs {
+		if errors.Is(err, errSkipped) {
+			errs[i], again = again[0], again[1:]
+		}
 	}
 	return errs
 }

@@ -52,6 +52,9 @@ func (t *Table) Take(ctx context.Context, key, owner string, ttl time.Duration) 
 
 // takeAlone keeps a locked row off the lanes and out of other callers' batches.
 func (t *Table) takeAlone(ctx context.Context, item *taking) error {
+	if err := t.store.OpenLane(ctx); err != nil { // for the renewals
+		return t.settle(item, nil, err)
+	}
 	key := item.lease.key
 	answers, err := t.write(ctx, t.store.Run, []*taking{item})
 	if !store.Is(err, store.LockTimeout) {
@@ -134,6 +137,7 @@ func (t *Table) write(ctx context.Context, run runner, items []*taking) ([]error
 		return err
 	}
 	err := run(ctx, func(c *store.Conn) (err error) {
+		all = false // an earlier try may have won them and then failed to commit
 		if t.store.Dialect() != stmt.SQLite {
 			err = upsert(c)
 		} else if rows, err = readRows(ctx, c, inspect, keys); err == nil && anyFree(rows, keys) {

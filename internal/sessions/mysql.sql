@@ -1,22 +1,21 @@
--- Results are strings with a digit for each lock, in order. The name '-' is padding.
+-- A result is a string with a digit for each lock, in order, then whether any has
+-- readers, and whether the server has become a replica. The name '-' is padding.
 
 -- name: try(ids, shared, names)
-SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/), FALSE;
+SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/), FALSE, @@read_only NOT IN ('0', 'OFF');
 
 -- name: try_writers(ids, shared, names)
 -- Columns are evaluated in order, so readers are looked for once the locks are held.
 SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/),
-       EXISTS (SELECT 1 FROM sqllock_readers WHERE lock_name IN (/*[*/:names/*]*/) AND IS_USED_LOCK(reader) IS NOT NULL);
+       EXISTS (SELECT 1 FROM sqllock_readers WHERE lock_name IN (/*[*/:names/*]*/) AND IS_USED_LOCK(reader) IS NOT NULL),
+       @@read_only NOT IN ('0', 'OFF');
 
 -- name: unlock(ids, shared, names)
-SELECT CONCAT(/*[*/IF(:names = '-', 0, COALESCE(RELEASE_LOCK(:names), 0))/*]*/), FALSE;
+SELECT CONCAT(/*[*/IF(:names = '-', 0, COALESCE(RELEASE_LOCK(:names), 0))/*]*/), FALSE, FALSE;
 
 -- name: wait(id, shared, name, milliseconds)
-SELECT GET_LOCK(:name, 1);
-
--- name: ping()
--- The result says whether the server has become a replica.
-SELECT @@read_only NOT IN ('0', 'OFF');
+-- NULL is a failed wait, and the try that follows it names the cause.
+SELECT IF(@@read_only IN ('0', 'OFF'), GET_LOCK(:name, 1), NULL);
 
 -- name: with_readers(names)
 SELECT DISTINCT lock_name FROM sqllock_readers WHERE lock_name IN (/*[*/:names/*]*/) AND IS_USED_LOCK(reader) IS NOT NULL;

@@ -19,7 +19,6 @@ import (
 var (
 	try    = statement("try")
 	unlock = statement("unlock")
-	ping   = statement("ping")
 )
 
 type action int
@@ -139,11 +138,8 @@ func (s *session) run(ctx context.Context, calls []*call) {
 	s.releaseAll(ctx, todo[release])
 	mustPing := s.acquireAll(ctx, todo[acquire])
 	if (mustPing || len(todo[confirm]) > 0) && s.err == nil {
-		var replica bool
-		if err := s.pin.Query(ctx, ping, store.Into(&replica)); err != nil {
+		if err := s.pin.Ping(ctx); err != nil {
 			s.fail(err)
-		} else if replica {
-			s.fail(fmt.Errorf("%w: the server has become read-only", driver.ErrUnsupported))
 		}
 	}
 
@@ -232,7 +228,7 @@ func (s *session) tryAll(ctx context.Context, locks []*Lock) {
 		for _, l := range locks {
 			l.refusal = err
 		}
-		if !store.Is(err, store.Broken) {
+		if !store.Is(err, store.Broken) && !errors.Is(err, store.ErrReplica) {
 			// It may have taken some of the locks before it failed.
 			_, _, err = s.exec(ctx, unlock, locks)
 		}
@@ -273,8 +269,12 @@ func (s *session) exec(ctx context.Context, st *stmt.Statement, locks []*Lock) (
 		}
 	}
 	var digits sql.NullString
-	if err = s.pin.Query(ctx, st, store.Into(&digits, &flag), ids, shared, names); err != nil {
+	var replica bool
+	if err = s.pin.Query(ctx, st, store.Into(&digits, &flag, &replica), ids, shared, names); err != nil {
 		return "", false, err
+	}
+	if replica { // short holds never reach a heartbeat
+		return "", false, store.ErrReplica
 	}
 	if len(digits.String) != n {
 		return "", false, errors.New("sqllock: the server answered NULL for an advisory lock")

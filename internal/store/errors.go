@@ -56,7 +56,7 @@ func (p *pool) explain(ctx context.Context, err error) error {
 	case NoSchema:
 		err = fmt.Errorf("%w: %w", ErrNoSchema, err)
 	case ReadOnly:
-		err = fmt.Errorf("%w: %w", errReplica, err)
+		err = fmt.Errorf("%w: %w", ErrReplica, err)
 	default:
 		err = fmt.Errorf("sqllock: %w", err)
 	}
@@ -64,7 +64,8 @@ func (p *pool) explain(ctx context.Context, err error) error {
 }
 
 var (
-	errReplica = fmt.Errorf("%w: the database is a replica or read-only, and a lock there excludes nobody; connect to the primary",
+	// ErrReplica refuses a server that takes no writes.
+	ErrReplica = fmt.Errorf("%w: the database is a replica or read-only, and a lock there excludes nobody; connect to the primary",
 		driver.ErrUnsupported)
 	errWriters = fmt.Errorf("%w: in a cluster with several writers (Galera, multi-primary Group Replication) locks are local to a node; "+
 		"send every client to one node and say so with sqldb.SingleWriter", driver.ErrUnsupported)

@@ -50,6 +50,17 @@ func (s *Store) Unreserve() {
 	}
 }
 
+// OpenLane returns once there is a lane for Reserve to keep.
+func (s *Store) OpenLane(ctx context.Context) error {
+	s.pool.mu.Lock()
+	open := s.pool.lanes > 0
+	s.pool.mu.Unlock()
+	if open {
+		return nil
+	}
+	return s.Quick(ctx, func(*Conn) error { return nil })
+}
+
 // Quick is Run on a lane, for statements that never wait long.
 func (s *Store) Quick(ctx context.Context, fn func(*Conn) error) error {
 	return s.pool.onLane(ctx, false, fn)
@@ -62,7 +73,7 @@ func (s *Store) Urgent(ctx context.Context, fn func(*Conn) error) error {
 
 func (p *pool) onLane(ctx context.Context, urgent bool, fn func(*Conn) error) error {
 	take := func(ctx context.Context) (*Conn, error) { return p.takeLane(ctx, urgent) }
-	return p.retry(ctx, take, p.putLane, fn)
+	return p.retry(ctx, urgent, take, p.putLane, fn)
 }
 
 // takeLane never waits on the application's pool itself: a lane is opened in

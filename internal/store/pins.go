@@ -130,16 +130,9 @@ func (s *Store) PinOptional(ctx context.Context) (*Pin, error) {
 }
 
 func (pin *Pin) connect(ctx context.Context) (_ *Pin, err error) {
-	p := pin.store.pool
 	pin.store.Reserve()
-	p.mu.Lock()
-	open := p.lanes > 0
-	p.mu.Unlock()
-	if !open {
-		err = pin.store.Quick(ctx, func(*Conn) error { return nil })
-	}
-	if err == nil {
-		pin.Conn, err = p.takeSpare(ctx)
+	if err = pin.store.OpenLane(ctx); err == nil {
+		pin.Conn, err = pin.store.pool.takeSpare(ctx)
 	}
 	if err != nil {
 		pin.Release()

@@ -72,13 +72,13 @@ func (s *Store) Require(what string, minimum int) error {
 // Run calls fn on a connection of its own. It calls fn again after a conflict
 // or a broken connection, so fn must be safe to repeat after taking effect.
 func (s *Store) Run(ctx context.Context, fn func(*Conn) error) error {
-	return s.pool.retry(ctx, s.pool.takeSpare, s.pool.putSpare, fn)
+	return s.pool.retry(ctx, false, s.pool.takeSpare, s.pool.putSpare, fn)
 }
 
-func (p *pool) retry(ctx context.Context, take func(context.Context) (*Conn, error), put func(*Conn), fn func(*Conn) error) error {
+func (p *pool) retry(ctx context.Context, urgent bool, take func(context.Context) (*Conn, error), put func(*Conn), fn func(*Conn) error) error {
 	backoff := pause.Backoff{Max: 20 * time.Millisecond}
-	if p.Dialect == stmt.SQLite {
-		backoff.Max = 2 * time.Millisecond // there is no queue for the write lock, only luck
+	if p.Dialect == stmt.SQLite && urgent {
+		backoff.Max = time.Millisecond // there is no queue for the write lock, so renewals ask most often
 	}
 	for broken := 0; ; {
 		c, err := take(ctx)

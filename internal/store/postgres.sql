@@ -33,6 +33,10 @@ FROM json_each_text(:settings::text::json);
 -- name: limit_idle(milliseconds, seconds)
 SELECT set_config('idle_session_timeout', :milliseconds::bigint::text, false);
 
+-- name: is_replica()
+-- Becoming one takes a restart, which ends the session.
+SELECT false;
+
 -- name: clock()
 SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
 

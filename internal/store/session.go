@@ -15,6 +15,7 @@ var (
 	configure   = statement("configure")
 	restore     = statement("restore")
 	limitIdle   = statement("limit_idle")
+	isReplica   = statement("is_replica")
 	clock       = statement("clock")
 )
 
@@ -70,7 +71,7 @@ func (c *Conn) setUp(ctx context.Context) (err error) {
 	case err != nil:
 		return err
 	case c.Replica:
-		return errReplica
+		return ErrReplica
 	}
 	c.pool.direct.Store(c.Direct)
 	if !c.Direct {
@@ -94,8 +95,9 @@ func (c *Conn) probePostgres(ctx context.Context) error {
 func (c *Conn) probeMySQL(ctx context.Context) error {
 	var autocommit, idle, lockWait int64
 	var mode, isolation string
-	err := c.Query(ctx, probe, Into(&c.Replica, &c.Database, &c.TimeoutRollsBack, &autocommit, &idle, &lockWait, &mode, &isolation))
-	c.Direct, c.LockCapacity, c.saved = true, 10_000, []any{autocommit, idle, lockWait, mode, isolation}
+	var statementTime any // an integer on MySQL, a fraction on MariaDB
+	err := c.Query(ctx, probe, Into(&c.Replica, &c.Database, &c.TimeoutRollsBack, &autocommit, &idle, &lockWait, &mode, &isolation, &statementTime))
+	c.Direct, c.LockCapacity, c.saved = true, 10_000, []any{autocommit, idle, lockWait, mode, isolation, statementTime}
 	if err != nil || c.pool.singleWriter.Load() {
 		return err
 	}
@@ -147,6 +149,16 @@ func (c *Conn) LimitIdle(ctx context.Context, d time.Duration) error {
 		c.idleLimit = d
 	}
 	return err
+}
+
+// Ping confirms that the session lives and that its locks still count: a MySQL
+// primary keeps its sessions when another server takes its place.
+func (c *Conn) Ping(ctx context.Context) error {
+	var replica bool
+	if err := c.Query(ctx, isReplica, Into(&replica)); err != nil || !replica {
+		return err
+	}
+	return ErrReplica
 }
 
 // Ceil returns d in the given unit, rounded up.

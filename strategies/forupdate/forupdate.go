@@ -29,7 +29,6 @@ var (
 	try        = map[bool]*stmt.Statement{false: statement("try"), true: statement("try_shared")}
 	wait       = map[bool]*stmt.Statement{false: statement("wait"), true: statement("wait_shared")}
 	whySkipped = statement("why_skipped")
-	ping       = statement("ping")
 )
 
 // New returns the strategy on db. Its pool must allow two connections more than

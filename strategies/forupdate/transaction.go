@@ -49,7 +49,7 @@ func (t *transaction) run(ctx context.Context, calls []*batch.Call[bool]) {
 	case t.grants == 0:
 		err = t.end(t.pin.Rollback(ctx))
 	default:
-		if _, err = t.pin.Exec(ctx, ping); err != nil {
+		if err = t.pin.Ping(ctx); err != nil {
 			err = t.end(err)
 		}
 	}
