@@ -2,6 +2,7 @@ package lock
 
 import (
 	"container/list"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"slices"
@@ -23,9 +24,9 @@ type gate struct {
 	asking    *place
 	waiters   list.List // of *place
 	impatient int       // waiters whose time is up
-	// taken means that the key is known to be in demand. Until then nobody is
-	// told that it is busy: the caller ahead may be about to meet an outage.
-	taken bool
+	// refusal is why the one who is asking still waits. Until that is known nobody
+	// is told that the key is busy: the caller ahead may be about to meet an outage.
+	refusal error
 	// handedOver means that the last to leave had held the key.
 	handedOver bool
 }
@@ -35,7 +36,6 @@ type place struct {
 	key     string
 	mode    mode
 	permits int
-	slot    int // which permit it holds
 
 	waiting   *list.Element
 	impatient bool
@@ -43,7 +43,7 @@ type place struct {
 	// A try would overtake the other processes that wait there.
 	patient  bool
 	follows  bool
-	admitted chan bool
+	admitted chan error
 	freed    chan struct{} // signalled when a local permit comes back
 }
 
@@ -59,24 +59,24 @@ func (a *attempt) enter(key string) (*place, error) {
 	g := l.gates[key]
 	if g == nil {
 		p.follows = p.patient && p.mode == exclusive && l.recent.has(key)
-		l.gates[key] = &gate{asking: p, taken: p.follows}
+		l.gates[key] = new(gate).ask(p)
 		l.mu.Unlock()
 		return p, nil
 	}
-	p.admitted = make(chan bool, 1)
+	p.admitted = make(chan error, 1)
 	p.waiting = g.waiters.PushBack(p)
 	l.advance(key, g)
 	l.mu.Unlock()
 
-	err := ErrBusy
+	var err error
 	timeout, limit := a.timeout(0), a.timeout(a.grace())
-	for waiting := true; waiting; {
+	for err == nil {
 		select {
-		case ok := <-p.admitted:
-			if ok {
-				return p, nil
+		case err := <-p.admitted:
+			if err != nil {
+				return nil, err
 			}
-			return nil, ErrBusy
+			return p, nil
 		case <-timeout:
 			l.mu.Lock()
 			if p.waiting != nil {
@@ -86,9 +86,9 @@ func (a *attempt) enter(key string) (*place, error) {
 			}
 			l.mu.Unlock()
 		case <-limit:
-			waiting, err = false, fmt.Errorf("%w, for an earlier call on the same key", errNoAnswer)
+			err = fmt.Errorf("%w, for an earlier call on the same key", errNoAnswer)
 		case <-a.ctx.Done():
-			waiting, err = false, a.ctx.Err()
+			err = a.ctx.Err()
 		}
 	}
 	l.mu.Lock()
@@ -106,6 +106,13 @@ func (g *gate) admits(p *place) bool {
 	return p.mode == g.holders[0].mode && (p.mode == shared || len(g.holders) < p.permits)
 }
 
+func (g *gate) ask(p *place) *gate {
+	if g.asking, g.refusal = p, nil; p.follows {
+		g.refusal = ErrBusy
+	}
+	return g
+}
+
 func (g *gate) dequeue(p *place) {
 	g.waiters.Remove(p.waiting)
 	p.waiting = nil
@@ -119,15 +126,18 @@ func (l *Locker) advance(key string, g *gate) {
 		if p := first.Value.(*place); g.admits(p) {
 			g.dequeue(p)
 			p.follows = g.handedOver && p.patient && !p.impatient && p.mode == exclusive
-			g.asking, g.taken = p, p.follows
-			p.admitted <- true
+			g.ask(p)
+			p.admitted <- nil
 		}
 	}
-	for e := g.waiters.Front(); e != nil && g.impatient > 0 && (g.asking == nil || g.taken); {
+	if g.asking == nil {
+		g.refusal = ErrBusy // held here
+	}
+	for e := g.waiters.Front(); e != nil && g.impatient > 0 && g.refusal != nil; {
 		p := e.Value.(*place)
 		if e = e.Next(); p.impatient {
 			g.dequeue(p)
-			p.admitted <- false
+			p.admitted <- g.refusal
 		}
 	}
 	if g.asking == nil && len(g.holders) == 0 && g.waiters.Len() == 0 {
@@ -135,11 +145,12 @@ func (l *Locker) advance(key string, g *gate) {
 	}
 }
 
-// refused records that the driver found p's key busy.
-func (l *Locker) refused(p *place) {
+// refused records why the driver did not grant p's key.
+func (l *Locker) refused(p *place, why error) {
 	g := l.gates[p.key]
-	g.taken = true
-	l.recent.add(p.key)
+	if g.refusal = why; errors.Is(why, ErrBusy) {
+		l.recent.add(p.key)
+	}
 	l.advance(p.key, g)
 }
 

@@ -141,6 +141,9 @@ func bounded(ctx context.Context, timeout time.Duration, fn func(context.Context
 	inner, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := fn(inner)
+	if deadline, ok := inner.Deadline(); ok && err != nil && !time.Now().Before(deadline) {
+		<-inner.Done() // a dial meets the deadline just before the context does
+	}
 	switch {
 	case err == nil || errors.Is(err, ErrLost):
 		return err

@@ -27,7 +27,6 @@ type config struct {
 	namespace string
 	shared    bool
 	permits   int
-	fair      bool
 	hooks     []func(Event)
 	logger    *slog.Logger
 }

@@ -58,10 +58,6 @@ func (a *attempt) wait(p *place) (*hold, error) {
 		switch {
 		case errors.Is(err, ErrBusy):
 			roomSince = time.Now()
-			l.mu.Lock()
-			l.refused(p)
-			backoff.Max = min(pollInterval+time.Duration(len(l.attempts))*100*time.Microsecond, maxPollInterval)
-			l.mu.Unlock()
 		case errors.Is(err, errNoAnswer):
 			patience = min(2*patience, time.Minute)
 		case errors.Is(err, ErrFull):
@@ -71,6 +67,10 @@ func (a *attempt) wait(p *place) (*hold, error) {
 		default:
 			return h, err
 		}
+		l.mu.Lock()
+		l.refused(p, err)
+		backoff.Max = min(pollInterval+time.Duration(len(l.attempts))*100*time.Microsecond, maxPollInterval)
+		l.mu.Unlock()
 		if a.remaining(time.Hour) == 0 {
 			return nil, err
 		}
