@@ -1,0 +1,64 @@
+package stmt
+
+import (
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/require"
+)
+
+var statement = Load(fstest.MapFS{
+	"all.sql": {Data: []byte(`-- A heading.
+
+-- name: get(key, key_too, text)
+-- A comment that mentions :key.
+SELECT :key_too::text, :key, :key, ':unknown';
+
+-- name: put(keys, ttl)
+INSERT /*[*/(:keys, :ttl)/*]*/ AND :ttl;
+`)},
+	"postgres.sql": {Data: []byte("-- name: put(keys, ttl)\r\nINSERT unnest(:keys::bytea[]), :ttl;\r\n-- name: vacuum()\r\nVACUUM;\r\n")},
+})
+
+func TestBind(t *testing.T) {
+	a, b, c := []byte("a"), []byte("b"), []byte("c")
+	for _, test := range []struct {
+		name    string
+		dialect Dialect
+		args    []any
+		sql     string
+		values  []any
+	}{
+		{"get", Postgres, []any{1, 2, 3}, "SELECT $1::text, $2, $2, ':unknown'", []any{2, 1}},
+		{"get", MySQL, []any{1, 2, 3}, "SELECT ?::text, ?, ?, ':unknown'", []any{2, 1, 1}},
+		{"put", Postgres, []any{Bytes{"a", "b", "c"}, 9}, "INSERT unnest($1::bytea[]), $2", []any{`{"\\x61","\\x62","\\x63"}`, 9}},
+		{"put", SQLite, []any{Bytes{"a"}, 9}, "INSERT (?, ?) AND ?", []any{a, 9, 9}},
+		{"put", SQLite, []any{Bytes{"a", "b", "c"}, 9}, "INSERT (?, ?),(?, ?),(?, ?),(?, ?) AND ?", []any{a, 9, b, 9, c, 9, c, 9, 9}},
+		{"vacuum", Postgres, nil, "VACUUM", []any{}},
+	} {
+		for range 2 { // the second is cached
+			sql, values := statement(test.name).Bind(test.dialect, test.args...)
+			require.Equal(t, test.sql, sql)
+			require.Equal(t, test.values, values)
+		}
+	}
+}
+
+func TestMissingStatementsPanic(t *testing.T) {
+	require.True(t, statement("vacuum").In(Postgres))
+	require.False(t, statement("vacuum").In(MySQL))
+	require.PanicsWithValue(t, "sqllock: SQL statement vacuum has no form for mysql", func() { statement("vacuum").Bind(MySQL) })
+	require.PanicsWithValue(t, "sqllock: no SQL statement named other", func() { statement("other") })
+}
+
+func TestArraysQuoteTheirElements(t *testing.T) {
+	require.Equal(t, `{"","NULL","a,}","\"\\"}`, Texts{"", "NULL", "a,}", `"\`}.array())
+	require.Equal(t, `{"\\x","\\x00ff22"}`, Bytes{"", "\x00\xff\""}.array())
+	require.Equal(t, `{-1,0,42}`, Ints{-1, 0, 42}.array())
+}
+
+func TestPadded(t *testing.T) {
+	for n, want := range map[int]int{1: 1, 2: 2, 3: 4, 4: 4, 5: 8, 256: 256, 257: 512} {
+		require.Equal(t, want, Padded(n))
+	}
+}
