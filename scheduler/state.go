@@ -79,8 +79,8 @@ func (st *state) adopt(s Schedule, from time.Time) {
 // moved reports whether first, of the new schedule, is the old schedule's tick
 // last at another time: it follows by less than half of either one's interval.
 func moved(old, s Schedule, last, first time.Time) bool {
-	gap := 2 * first.Sub(last)
-	return old.Next(last.Add(-time.Microsecond)).Equal(last) && gap < old.Next(last).Sub(last) && gap < s.Next(first).Sub(first)
+	wasTick := old.Next(last.Add(-time.Microsecond)).Equal(last)
+	return wasTick && first.Sub(last) < min(old.Next(last).Sub(last), s.Next(first).Sub(first))/2
 }
 
 func (st *state) setPaused(paused bool) {
