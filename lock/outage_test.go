@@ -86,7 +86,7 @@ func TestCloseThatTimesOutStopsRenewing(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		require.ErrorIs(t, l.Close(ctx), context.DeadlineExceeded)
-		acquire(t, newLocker(t, d.store), "k", lock.WithWait(l.TTL()))
+		acquire(t, newLocker(t, d.store), "k", lock.WithWait(l.TTL()+time.Second)) // it may just have been renewed
 		require.ErrorIs(t, <-result, lock.ErrLost)
 	})
 }
