@@ -1,0 +1,107 @@
+package locks
+
+import (
+	"encoding/hex"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/integration/internal/proxy"
+	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/internal/sessions"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+// onWire returns how key appears in the requests that name it.
+func onWire(tg target.Target, key string) []byte {
+	switch postgres := tg.Kind.IsPostgres(); {
+	case tg.Strategy == "advisory" && postgres:
+		return strconv.AppendInt(nil, sessions.NameOf(sessions.Locks, "", key).ID, 10)
+	case tg.Strategy == "advisory":
+		return []byte(sessions.NameOf(sessions.Locks, tg.Server.Name, key).Text)
+	case postgres && tg.Strategy == "uniquekey":
+		return hex.AppendEncode(nil, []byte(key))
+	case postgres:
+		return []byte("SKIP LOCKED") // with the arguments, as nothing is prepared
+	}
+	return []byte(key)
+}
+
+func TestLostReply(t *testing.T) {
+	target.Each(t, target.Pairs(networked...), func(t *testing.T, tg target.Target) {
+		rival := tg.Connect(t, sqldb.WithoutReaper()).Locker(t)
+		unlucky := func(t *testing.T) (target.Client, *proxy.Proxy) {
+			proxied, network := tg.Proxied(t)
+			if tg.Kind.IsPostgres() {
+				proxied.Server = proxied.Server.With("default_query_exec_mode", "exec")
+			}
+			return proxied.Connect(t, sqldb.WithoutReaper()), network
+		}
+
+		parallel(t, "to an acquire", func(t *testing.T, key string) {
+			c, network := unlucky(t)
+			lost := network.LoseReply(onWire(tg, key))
+			lease := acquire(t, c.Locker(t), key) // not behind its own first try
+			receive(t, lost)
+			requireBusy(t, rival, key)
+			require.NoError(t, lease.Release(t.Context()))
+			require.NoError(t, rival.TryDo(t.Context(), key, nothing))
+		})
+
+		parallel(t, "to a renewal", func(t *testing.T, key string) {
+			c, network := unlucky(t)
+			lease := acquire(t, c.Locker(t), key, lock.WithTTL(shortTTL))
+			if tg.Strategy != "uniquekey" {
+				// The lock goes with its connection. The other one is idle.
+				eventually(t, "spare connections have gone back", func() bool { return c.Stats().InUse == 2 })
+				heartbeat := []byte("SELECT")
+				receive(t, network.LoseReply(heartbeat))
+				requireLost(t, lease)
+				acquire(t, rival, key)
+				return
+			}
+			receive(t, network.LoseReply(onWire(tg, key)))
+			requireBusyFor(t, shortTTL, rival, key)
+			require.NoError(t, lease.Release(t.Context()))
+		})
+
+		parallel(t, "to a release", func(t *testing.T, key string) {
+			c, network := unlucky(t)
+			lease := acquire(t, c.Locker(t), key)
+			request := onWire(tg, key)
+			if tg.Strategy == "forupdate" {
+				request = []byte("ROLLBACK")
+			}
+			lost := network.LoseReply(request)
+			err := lease.Release(t.Context())
+			receive(t, lost)
+			if tg.Strategy == "uniquekey" {
+				require.NoError(t, err)
+			} else {
+				requireOnly(t, err, lock.ErrLost) // the session may have ended earlier
+			}
+			acquire(t, rival, key)
+		})
+	})
+}
+
+func TestLostReplyToAWait(t *testing.T) {
+	target.Each(t, target.Pairs(direct...), func(t *testing.T, tg target.Target) {
+		proxied, network := tg.Proxied(t)
+		rival, l := tg.Connect(t).Locker(t), proxied.Connect(t).Locker(t)
+		lease := acquire(t, rival, "k")
+		waiter := start(func() error { return l.Do(t.Context(), "k", nothing) })
+		observe(t, tg).awaitBlocked()
+
+		network.DropReplies()
+		require.NoError(t, lease.Release(t.Context()))
+		network.Reset()
+		network.Heal()
+		if err := receive(t, waiter); err != nil {
+			requireOnly(t, err, lock.ErrUnavailable) // the reset met it while connecting
+		}
+		acquire(t, rival, "k")
+	})
+}
