@@ -52,7 +52,7 @@ func Complete(ctx context.Context, tx sqldb.Tx) error {
 
 func (s *Scheduler) inTransaction(fn func(context.Context, *sql.Tx, Run) error) func(context.Context, Run) error {
 	once := func(ctx context.Context, run Run) error {
-		tx, done, err := s.store.Begin(ctx)
+		tx, done, err := s.store.BeginTx(ctx, sql.LevelDefault)
 		if err != nil {
 			return fmt.Errorf("%w: %w", errInterrupted, err)
 		}
@@ -95,7 +95,7 @@ func (s *Scheduler) barrier(lease context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(lease), s.ledger.ttl+s.ledger.patience())
 	defer cancel()
 	for {
-		tx, done, err := s.store.Begin(ctx)
+		tx, done, err := s.store.BeginTx(ctx, sql.LevelDefault)
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,9 @@ SELECT lock_key FROM sqllock_locks WHERE lock_key > :after AND expire_time = 922
 -- name: expired_runs(after, now, size)
 SELECT run_key FROM sqllock_runs WHERE expire_time <= :now ORDER BY expire_time LIMIT :size;
 
+-- name: expired_requests(after, now, size)
+SELECT request_key FROM sqllock_requests WHERE expire_time <= :now ORDER BY expire_time LIMIT :size;
+
 -- name: expired_orphans(after, now, size)
 -- Unfinished runs of a job that has itself expired.
 SELECT run_key FROM sqllock_runs WHERE expire_time = 9223372036854775807

@@ -25,6 +25,11 @@ DELETE t FROM (SELECT DISTINCT run_key FROM sqllock_runs FORCE INDEX (PRIMARY)
                WHERE run_key IN (/*[*/:keys/*]*/) AND expire_time <= :now FOR UPDATE SKIP LOCKED) AS expired
 STRAIGHT_JOIN sqllock_runs AS t FORCE INDEX (PRIMARY) ON t.run_key = expired.run_key;
 
+-- name: delete_requests(keys, now)
+DELETE t FROM (SELECT DISTINCT request_key FROM sqllock_requests FORCE INDEX (PRIMARY)
+               WHERE request_key IN (/*[*/:keys/*]*/) AND expire_time <= :now FOR UPDATE SKIP LOCKED) AS expired
+STRAIGHT_JOIN sqllock_requests AS t FORCE INDEX (PRIMARY) ON t.request_key = expired.request_key;
+
 -- name: delete_schedulers(keys, now)
 DELETE t FROM (SELECT DISTINCT scheduler_key FROM sqllock_schedulers FORCE INDEX (PRIMARY)
                WHERE scheduler_key IN (/*[*/:keys/*]*/) AND expire_time <= :now FOR UPDATE SKIP LOCKED) AS expired

@@ -42,6 +42,7 @@ var (
 		rowsOf("jobs", "sqllock_jobs"),
 		rowsOf("runs", "sqllock_runs"),
 		rowsOf("orphans", "sqllock_runs"),
+		rowsOf("requests", "sqllock_requests"),
 	}
 )
 

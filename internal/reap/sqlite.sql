@@ -12,6 +12,9 @@ DELETE FROM sqllock_jobs WHERE job_key IN (/*[*/:keys/*]*/) AND expire_time <= :
 -- name: delete_runs(keys, now)
 DELETE FROM sqllock_runs WHERE run_key IN (/*[*/:keys/*]*/) AND expire_time <= :now;
 
+-- name: delete_requests(keys, now)
+DELETE FROM sqllock_requests WHERE request_key IN (/*[*/:keys/*]*/) AND expire_time <= :now;
+
 -- name: delete_schedulers(keys, now)
 DELETE FROM sqllock_schedulers WHERE scheduler_key IN (/*[*/:keys/*]*/) AND expire_time <= :now;
 

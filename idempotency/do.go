@@ -1,0 +1,206 @@
+package idempotency
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/sqldb"
+	"github.com/sqllock/sqllock/strategies/uniquekey"
+)
+
+// minRunning keeps the row of work that outlasts a short retention.
+const minRunning = 24 * time.Hour
+
+type retryable struct{ error }
+
+func (r retryable) Unwrap() error { return r.error }
+
+// Retryable marks an error from Do's function as one that had no effect, so the
+// key is freed for a retry. It returns nil for nil.
+func Retryable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return retryable{err}
+}
+
+// Do calls fn, which has an effect outside the database, at most once for the
+// key. After a crash, a panic or an error, nobody knows whether the effect
+// happened, and a retry gets [ErrUnknownOutcome]; but see [Retryable].
+//
+// The result is stored even if ctx has ended. If it cannot be stored, Do returns
+// it together with an error that wraps ErrUnknownOutcome.
+func (g *Guard) Do(ctx context.Context, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
+	return g.run(ctx, req, opts, func(c *call) (value []byte, other *row, err error) {
+		if other, err = c.rows.read(ctx, c.key); err != nil || other != nil && other.state != running && !c.mayRetry(other) {
+			return nil, other, err
+		}
+		seen := cmp.Or(other, uncommitted)
+		err = c.locked(ctx, func(ctx context.Context) (err error) {
+			if other, err = c.begin(ctx, other != nil); other == nil && err == nil {
+				value, err = c.execute(ctx, fn)
+			}
+			return err
+		})
+		if errors.Is(err, errLockedOut) {
+			return nil, &row{hash: seen.hash, state: running}, nil
+		}
+		return value, other, err
+	})
+}
+
+var errLockedOut = errors.New("sqllock: the key's lock is held")
+
+// locked holds the key's lock, the sign of life of a running row. A loss is not
+// reported: what matters afterwards is who owns the row.
+func (c *call) locked(ctx context.Context, fn func(context.Context) error) (err error) {
+	locker, err := c.openLocker()
+	if err != nil {
+		return err
+	}
+	ran := false
+	lockErr := locker.TryDo(ctx, "sqllock:request:"+hex.EncodeToString(c.key[:]), func(inner context.Context) error {
+		// The work must find the caller's own lease in its context, not ours.
+		ran, err = true, fn(context.WithValue(inner, held.ContextKey{}, ctx.Value(held.ContextKey{})))
+		return nil
+	}, lock.WithTTL(c.config.ttl), lock.WithLogger(c.config.logger))
+	switch {
+	case ran:
+		return err
+	case errors.Is(lockErr, lock.ErrBusy):
+		return errLockedOut
+	}
+	return lockErr
+}
+
+func (g *Guard) openLocker() (_ *lock.Locker, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.locker == nil {
+		g.locker, err = lock.New(uniquekey.New((*sqldb.DB)(g.store)))
+	}
+	return g.locker, err
+}
+
+// begin claims the key, with its lock held.
+func (c *call) begin(ctx context.Context, exists bool) (other *row, err error) {
+	if exists {
+		if other, err = c.bury(ctx); c.mayRetry(other) {
+			err = c.store.Quick(ctx, func(conn *store.Conn) error { return c.forget(ctx, conn, other.owner) })
+		} else if other != nil {
+			return other, err
+		}
+	} else if other, err = c.rows.peek(ctx, c.key); other == uncommitted {
+		return other, err
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	err = c.store.Run(ctx, func(conn *store.Conn) (err error) {
+		other, err = c.claim(ctx, conn, running, max(c.config.retention, minRunning))
+		return err
+	})
+	switch {
+	case store.Is(err, store.LockTimeout):
+		return uncommitted, nil
+	case store.Is(err, store.Broken): // the row may be there, and nothing has run
+		c.tasks.Go(func(ctx context.Context) { _ = c.free(ctx) })
+	}
+	return other, err
+}
+
+// bury reads the row with its lock held. If it is running, its owner has died.
+func (c *call) bury(ctx context.Context) (other *row, err error) {
+	err = c.store.Quick(ctx, func(conn *store.Conn) error {
+		if other, err = readRow(ctx, conn, read, c.key); err != nil || other == nil || other.state != running {
+			return err
+		}
+		if _, err = c.conclude(ctx, conn, other.owner, unknown, nil); err == nil {
+			other, err = readRow(ctx, conn, read, c.key)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return other, nil
+}
+
+// inquire returns what has become of a running row.
+func (c *call) inquire(ctx context.Context, seen *row) (other *row, err error) {
+	err = c.locked(ctx, func(ctx context.Context) (err error) {
+		other, err = c.bury(ctx)
+		return err
+	})
+	if errors.Is(err, errLockedOut) {
+		return seen, nil
+	}
+	return other, err
+}
+
+func (c *call) execute(ctx context.Context, fn func(context.Context) ([]byte, error)) (value []byte, err error) {
+	if err := context.Cause(ctx); err != nil {
+		return nil, errors.Join(err, c.free(context.WithoutCancel(ctx)))
+	}
+	c.starting()
+	value, err = fn(ctx) // after a panic, the next caller finds the lock free and buries the row
+	ctx = context.WithoutCancel(ctx)
+	if _, safe := errors.AsType[retryable](err); safe {
+		if failure := c.free(ctx); failure != nil {
+			c.config.log().Warn("sqllock: an idempotency key could not be freed, and its outcome will count as unknown", "error", failure)
+		}
+		return nil, err
+	}
+	if err != nil {
+		_ = c.record(ctx, unknown, nil) // or else the next caller will
+		return nil, err
+	}
+	if err = checkSize(value); err == nil {
+		err = c.record(ctx, done, value)
+	}
+	if err != nil {
+		return value, fmt.Errorf("%w: the work succeeded, but its result was not stored: %w", ErrUnknownOutcome, err)
+	}
+	return value, nil
+}
+
+func (c *call) free(ctx context.Context) error {
+	return c.persist(ctx, func(ctx context.Context, conn *store.Conn) error { return c.forget(ctx, conn, c.owner) })
+}
+
+func (c *call) record(ctx context.Context, s state, result []byte) error {
+	return c.persist(ctx, func(ctx context.Context, conn *store.Conn) error {
+		if ours, err := c.conclude(ctx, conn, c.owner, s, result); ours || err != nil {
+			return err
+		}
+		// A try whose answer was lost may have worked.
+		r, err := readRow(ctx, conn, read, c.key)
+		if err == nil && (r == nil || r.owner != c.owner || !bytes.Equal(r.result, result)) {
+			return fmt.Errorf("%w: the key has since been settled or taken over", lock.ErrLost)
+		}
+		return err
+	})
+}
+
+// persist goes on through an outage for one TTL.
+func (c *call) persist(ctx context.Context, fn func(context.Context, *store.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, max(c.config.ttl, 5*time.Second))
+	defer cancel()
+	backoff := pause.Backoff{Max: 500 * time.Millisecond}
+	for {
+		err := c.store.Quick(ctx, func(conn *store.Conn) error { return fn(ctx, conn) })
+		if !store.Is(err, store.Broken) && !store.Is(err, store.LockTimeout) || backoff.Wait(ctx) != nil {
+			return err
+		}
+	}
+}

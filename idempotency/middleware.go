@@ -1,0 +1,128 @@
+package idempotency
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock"
+)
+
+// Middleware guards an unchanged handler with the Idempotency-Key header, as
+// [Guard.Do] would. Every response is stored, whatever its status.
+//
+// scope returns who is asking, such as the authenticated user's id, so that one
+// caller is never given another's response. A request with an empty scope is
+// refused. Middleware panics if scope is nil or an option is invalid.
+func (g *Guard) Middleware(scope func(*http.Request) string, opts ...Option) func(http.Handler) http.Handler {
+	return g.middleware(scope, opts, false)
+}
+
+// TxMiddleware is Middleware as [Guard.DoTx] would do it. The handler writes
+// through [TxFrom], and its response is sent only after the commit. A status of
+// 400 or above rolls back and frees the key.
+func (g *Guard) TxMiddleware(scope func(*http.Request) string, opts ...Option) func(http.Handler) http.Handler {
+	return g.middleware(scope, opts, true)
+}
+
+func (g *Guard) middleware(scope func(*http.Request) string, opts []Option, inTx bool) func(http.Handler) http.Handler {
+	if scope == nil {
+		panic("sqllock: an idempotency middleware needs a scope function")
+	}
+	config, err := g.defaults.with(opts)
+	if err != nil {
+		panic(err)
+	}
+	return func(next http.Handler) http.Handler {
+		return &handler{guard: g, scope: scope, opts: opts, config: config, inTx: inTx, next: next}
+	}
+}
+
+type handler struct {
+	guard  *Guard
+	scope  func(*http.Request) string
+	opts   []Option
+	config config
+	inTx   bool
+	next   http.Handler
+}
+
+var safeMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace}
+
+var errRolledBack = errors.New("sqllock: the handler's status rolls back")
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	keyless := len(r.Header.Values(keyHeader)) == 0 && h.config.keyless
+	if slices.Contains(safeMethods, r.Method) || keyless && !h.inTx {
+		h.next.ServeHTTP(w, r)
+		return
+	}
+	var req Request
+	if !keyless {
+		var refusal *problem
+		if r, req, refusal = h.readRequest(w, r); refusal != nil {
+			refusal.write(w)
+			return
+		}
+	}
+
+	rec := newRecorder(w, !h.inTx)
+	result, err := h.run(r, req, rec)
+	switch {
+	case result.Replayed:
+		replay(w, result.Value)
+	case err == nil || errors.Is(err, errRolledBack):
+		rec.send()
+	case result.Value != nil: // it has happened, so its client should hear
+		h.config.log().Warn("sqllock: a response was sent but not stored", "error", err)
+		rec.send()
+	case !rec.streaming:
+		h.explain(r, err, rec.served).write(w)
+	}
+}
+
+func (h *handler) run(r *http.Request, req Request, rec *recorder) (Result, error) {
+	serve := func(ctx context.Context) ([]byte, error) {
+		rec.served = true
+		h.next.ServeHTTP(rec, r.WithContext(ctx))
+		if rec.status == 0 && ctx.Err() != nil {
+			return nil, context.Cause(ctx) // it gave up, which is not an empty 200
+		}
+		if rec.WriteHeader(http.StatusOK); h.inTx && rec.status >= http.StatusBadRequest {
+			return nil, errRolledBack
+		}
+		return rec.encode(), nil
+	}
+	switch {
+	case !h.inTx:
+		return h.guard.Do(r.Context(), req, serve, h.opts...)
+	case req.Key != "":
+		return h.guard.DoTx(r.Context(), req, func(ctx context.Context, _ *sql.Tx) ([]byte, error) { return serve(ctx) }, h.opts...)
+	}
+	// Without a key, the handler still expects its transaction.
+	return Result{}, (&call{Guard: h.guard, config: h.config}).transact(r.Context(), func(ctx context.Context, _ *sql.Tx) (bool, error) {
+		_, err := serve(ctx)
+		return true, err
+	})
+}
+
+func (h *handler) explain(r *http.Request, err error, served bool) *problem {
+	switch {
+	case errors.Is(err, ErrInProgress):
+		return inProgress
+	case errors.Is(err, ErrMismatch):
+		return mismatch
+	case errors.Is(err, ErrUnknownOutcome), served && !h.inTx:
+		return unknownOutcome
+	}
+	if r.Context().Err() == nil {
+		h.config.log().Error("sqllock: an idempotent request failed", "error", err)
+	}
+	if !served || errors.Is(err, lock.ErrUnavailable) || store.Is(err, store.Conflict) {
+		return unavailable
+	}
+	return notCommitted
+}

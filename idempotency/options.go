@@ -1,0 +1,128 @@
+package idempotency
+
+import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+)
+
+// An Option configures a call, a middleware or, given to [New], all of a guard's.
+type Option func(*config) error
+
+type config struct {
+	retention    time.Duration
+	ttl          time.Duration
+	wait         time.Duration
+	retryUnknown bool
+	isolation    sql.IsolationLevel
+	keyless      bool
+	maxRequest   int64
+	hooks        []func(Outcome)
+	logger       *slog.Logger
+}
+
+var defaultConfig = config{retention: 24 * time.Hour, ttl: 30 * time.Second, maxRequest: 10 << 20}
+
+func (c config) with(opts []Option) (config, error) {
+	for _, o := range opts {
+		if err := o(&c); err != nil {
+			return c, fmt.Errorf("sqllock: %w", err)
+		}
+	}
+	return c, nil
+}
+
+func (c *config) log() *slog.Logger { return cmp.Or(c.logger, slog.Default()) }
+
+// WithRetention sets how long a key is remembered. The default is 24 hours.
+func WithRetention(d time.Duration) Option {
+	return func(c *config) error {
+		if c.retention = d; d < time.Millisecond {
+			return fmt.Errorf("retention %v is under a millisecond", d)
+		}
+		return nil
+	}
+}
+
+// WithTTL sets how long the key of a Do whose process has died still counts as
+// in progress: from 1 second to 24 hours, 30 seconds by default.
+func WithTTL(d time.Duration) Option {
+	return func(c *config) error {
+		if c.ttl = d; d < time.Second || d > 24*time.Hour {
+			return fmt.Errorf("TTL %v is not between 1s and 24h", d)
+		}
+		return nil
+	}
+}
+
+// WithWait has a duplicate wait up to d for the result before it gets [ErrInProgress].
+func WithWait(d time.Duration) Option {
+	return func(c *config) error { c.wait = d; return nil }
+}
+
+// RetryUnknown runs a request again where it would get [ErrUnknownOutcome]. It
+// suits effects that are themselves idempotent, and may repeat any other.
+func RetryUnknown() Option {
+	return func(c *config) error { c.retryUnknown = true; return nil }
+}
+
+// WithIsolation sets the level of the transactions that DoTx and TxMiddleware
+// begin. The default is the database's own.
+func WithIsolation(level sql.IsolationLevel) Option {
+	return func(c *config) error { c.isolation = level; return nil }
+}
+
+// AllowKeyless has a middleware let a request without a key through, unguarded.
+func AllowKeyless() Option {
+	return func(c *config) error { c.keyless = true; return nil }
+}
+
+// WithMaxRequest sets the largest body that a middleware accepts. The default is 10 MiB.
+func WithMaxRequest(bytes int64) Option {
+	return func(c *config) error {
+		if c.maxRequest = bytes; bytes <= 0 {
+			return fmt.Errorf("request limit %d is not positive", bytes)
+		}
+		return nil
+	}
+}
+
+// WithLogger sets where failures that no caller sees are logged. The default is
+// slog.Default.
+func WithLogger(l *slog.Logger) Option {
+	return func(c *config) error { c.logger = l; return nil }
+}
+
+// An Outcome is how a call ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Executed   Outcome = "executed"
+	Replayed   Outcome = "replayed"
+	InProgress Outcome = "in_progress"
+	Mismatch   Outcome = "mismatch"
+	Unknown    Outcome = "unknown"
+	Failed     Outcome = "failed" // the work or the database returned an error
+)
+
+// WithHook adds a function that is told how each call ended. It must return
+// quickly and be safe for concurrent use.
+func WithHook(fn func(Outcome)) Option {
+	return func(c *config) error {
+		if c.hooks = append(slices.Clip(c.hooks), fn); fn == nil {
+			return errors.New("WithHook needs a function")
+		}
+		return nil
+	}
+}
+
+func (c *config) emit(o Outcome) {
+	for _, hook := range c.hooks {
+		hook(o)
+	}
+}

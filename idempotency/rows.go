@@ -1,0 +1,151 @@
+package idempotency
+
+import (
+	"cmp"
+	"context"
+	"embed"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/batch"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/tasks"
+)
+
+//go:embed *.sql
+var files embed.FS
+
+var (
+	statement  = stmt.Load(files)
+	claim      = statement("claim")
+	read       = statement("read")
+	readLatest = statement("read_latest")
+	readDirty  = statement("read_dirty")
+	present    = statement("present")
+	conclude   = statement("conclude")
+	forget     = statement("forget")
+)
+
+type state string
+
+const (
+	running state = "running" // in Do, for as long as the key's lock is held
+	unknown state = "unknown"
+	done    state = "done"
+)
+
+type row struct {
+	hash   []byte
+	owner  string
+	state  state
+	result []byte
+}
+
+// uncommitted stands for a row in someone's open transaction.
+var uncommitted = &row{state: running}
+
+type rows struct {
+	store  *store.Store
+	probes batch.Batcher[*probe]
+}
+
+type probe struct {
+	key   digest
+	found bool
+}
+
+func newRows(s *store.Store, t *tasks.Group) *rows {
+	r := &rows{store: s}
+	r.probes = batch.Batcher[*probe]{Tasks: t, Run: r.probeAll}
+	return r
+}
+
+func readRow(ctx context.Context, q store.Querier, st *stmt.Statement, key digest) (r *row, err error) {
+	err = q.Query(ctx, st, func(scan store.Scan) error {
+		r = &row{}
+		return scan(&r.hash, &r.owner, &r.state, &r.result)
+	}, key[:])
+	return r, err
+}
+
+func (r *rows) read(ctx context.Context, key digest) (found *row, err error) {
+	err = r.store.Quick(ctx, func(c *store.Conn) error {
+		found, err = readRow(ctx, c, read, key)
+		return err
+	})
+	return found, err
+}
+
+// peek finds the row that a claim would have to wait for, where a claim can wait:
+// InnoDB's for an uncommitted row, and SQLite's for the write lock.
+func (r *rows) peek(ctx context.Context, key digest) (*row, error) {
+	switch r.store.Dialect() {
+	case stmt.Postgres:
+		return nil, nil
+	case stmt.SQLite:
+		return r.read(ctx, key)
+	}
+	p := &probe{key: key}
+	if err := r.probes.Do(ctx, p); err != nil || !p.found {
+		return nil, err
+	}
+	found, err := r.read(ctx, key)
+	return cmp.Or(found, uncommitted), err
+}
+
+func (r *rows) probeAll(ctx context.Context, calls []*batch.Call[*probe]) {
+	keys := make(stmt.Bytes, len(calls))
+	for i, c := range calls {
+		keys[i] = string(c.Item.key[:])
+	}
+	var found []string
+	err := r.store.Quick(ctx, func(c *store.Conn) error {
+		_, err := c.Exec(ctx, readDirty)
+		if err == nil {
+			err = c.Query(ctx, present, store.Collect(&found), keys)
+		}
+		if err != nil {
+			c.Break() // the isolation level may not have been used up
+		}
+		return err
+	})
+	for i, c := range calls {
+		c.Item.found = slices.Contains(found, keys[i])
+		c.Answer(err)
+	}
+}
+
+// claim writes the call's row, or returns the one that is there.
+func (c *call) claim(ctx context.Context, q store.Querier, s state, keep time.Duration) (*row, error) {
+	r, err := q.Exec(ctx, claim, c.key[:], c.hash[:], c.owner, string(s), keep.Microseconds(), int64(binary.BigEndian.Uint64(c.key[:])))
+	won, again := r.Rows > 0, read
+	if c.store.Dialect() == stmt.MySQL {
+		won, again = r.ID > 0, readLatest
+	}
+	if won || err != nil {
+		return nil, err
+	}
+	other, err := readRow(ctx, q, again, c.key)
+	if err != nil || other != nil && other.owner == c.owner { // by a try whose answer was lost
+		return nil, err
+	}
+	return cmp.Or(other, uncommitted), nil
+}
+
+// conclude reports whether the row was still owner's and not yet done.
+func (c *call) conclude(ctx context.Context, q store.Querier, owner string, s state, result []byte) (bool, error) {
+	r, err := q.Exec(ctx, conclude, c.key[:], owner, string(s), result, c.config.retention.Microseconds())
+	return r.Rows > 0, err
+}
+
+func (c *call) forget(ctx context.Context, q store.Querier, owner string) error {
+	_, err := q.Exec(ctx, forget, c.key[:], owner)
+	return err
+}
+
+// mayRetry reports whether the call has asked to run again after other.
+func (c *call) mayRetry(other *row) bool {
+	return other != nil && other.state == unknown && c.config.retryUnknown && digest(other.hash) == c.hash
+}

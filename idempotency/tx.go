@@ -1,0 +1,115 @@
+package idempotency
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+// peekTimeout keeps DoIn from waiting for a second connection while it holds one.
+const peekTimeout = 250 * time.Millisecond
+
+type txKey struct{}
+
+// TxFrom returns the transaction of [Guard.TxMiddleware] or [Guard.DoTx].
+func TxFrom(ctx context.Context) (*sql.Tx, bool) {
+	tx, ok := ctx.Value(txKey{}).(*sql.Tx)
+	return tx, ok
+}
+
+// DoTx calls fn in a transaction, and commits its writes together with the key
+// and the result. An error, a panic or a crash leaves nothing behind, so a retry
+// is always safe: it runs afresh, or is given the stored result.
+func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, *sql.Tx) ([]byte, error), opts ...Option) (Result, error) {
+	return g.run(ctx, req, opts, func(c *call) (value []byte, other *row, err error) {
+		backoff := pause.Backoff{Max: 20 * time.Millisecond}
+		for {
+			started := false
+			if other, err = c.rows.peek(ctx, c.key); err == nil && (other == nil || c.mayRetry(other)) {
+				err = c.transact(ctx, func(ctx context.Context, tx *sql.Tx) (commit bool, err error) {
+					value, other, err = c.within(ctx, tx, func() ([]byte, error) { started = true; return fn(ctx, tx) })
+					return other == nil, err
+				})
+			}
+			switch {
+			case err == nil && other != nil && other != uncommitted && other.state == running: // by Do, which may have died
+				if other, err = c.inquire(ctx, other); err != nil || other != nil && !c.mayRetry(other) {
+					return nil, other, err
+				}
+			case err == nil:
+				return value, other, nil
+			case !started && store.Is(err, store.LockTimeout):
+				return nil, uncommitted, nil
+			case started || !store.Is(err, store.Conflict):
+				return nil, nil, err
+			}
+			if err := backoff.Wait(ctx); err != nil {
+				return nil, nil, err
+			}
+		}
+	})
+}
+
+func (c *call) transact(ctx context.Context, fn func(context.Context, *sql.Tx) (commit bool, err error)) error {
+	tx, done, err := c.store.BeginTx(ctx, c.config.isolation)
+	if err != nil {
+		return err
+	}
+	defer done()
+	if commit, err := fn(context.WithValue(ctx, txKey{}, tx), tx); err != nil || !commit {
+		return err
+	}
+	return c.store.Explain(ctx, tx.Commit())
+}
+
+// DoIn is DoTx inside a transaction of the caller's, which fn writes through.
+// Make it the transaction's first statement. Commit after a nil error, and roll
+// back after any other; only then is the result final.
+func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
+	return g.run(ctx, req, opts, func(c *call) ([]byte, *row, error) {
+		if c.store.Dialect() == stmt.MySQL {
+			peek, cancel := context.WithTimeout(ctx, peekTimeout)
+			defer cancel()
+			if other, err := c.rows.peek(peek, c.key); err == nil && other != nil && !c.mayRetry(other) {
+				return nil, other, nil
+			}
+		}
+		return c.within(ctx, tx, func() ([]byte, error) { return fn(ctx) })
+	})
+}
+
+// within claims the key as unknown, which is the truth if the transaction is
+// committed before the result is in it.
+func (c *call) within(ctx context.Context, tx store.Execer, fn func() ([]byte, error)) ([]byte, *row, error) {
+	q := c.store.In(tx)
+	other, err := c.claim(ctx, q, unknown, c.config.retention)
+	if c.mayRetry(other) {
+		if err = c.forget(ctx, q, other.owner); err == nil {
+			other, err = c.claim(ctx, q, unknown, c.config.retention)
+		}
+	}
+	if other != nil || err != nil {
+		return nil, other, err
+	}
+	c.starting()
+	value, err := fn()
+	if err = cmp.Or(err, checkSize(value)); err != nil {
+		return nil, nil, err
+	}
+	ours, err := c.conclude(ctx, q, c.owner, done, value)
+	if errors.Is(err, sql.ErrTxDone) || err == nil && !ours {
+		// InnoDB carries on in autocommit after it has rolled back a deadlock's victim.
+		err = errors.New("sqllock: the transaction ended before the result was stored; the function must not end it, nor hide an error that did")
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return value, nil, nil
+}

@@ -1,0 +1,117 @@
+package orders
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/integration/internal/servers"
+	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/lock"
+)
+
+var errTimeout = errors.New("the gateway timed out")
+
+func (s *shop) requireCharge(req idempotency.Request, want string, replayed bool, opts ...idempotency.Option) {
+	s.t.Helper()
+	result, err := s.charge(req, "fresh", nil, opts...)
+	require.NoError(s.t, err)
+	require.Equal(s.t, idempotency.Result{Value: []byte(want), Replayed: replayed}, result)
+}
+
+func (s *shop) requireUnknown(req idempotency.Request, opts ...idempotency.Option) {
+	s.t.Helper()
+	_, err := s.charge(req, "fresh", nil, opts...)
+	require.ErrorIs(s.t, err, idempotency.ErrUnknownOutcome)
+}
+
+func TestUnknownOutcomes(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		s, ctx := newShop(t, tg), t.Context()
+		for _, key := range []string{"settled", "forgotten", "retried", "retried in tx"} {
+			_, err := s.charge(withKey(key), "", errTimeout)
+			require.Equal(t, errTimeout, err)
+			s.requireUnknown(withKey(key))
+		}
+		require.Panics(t, func() { _, _ = s.Do(ctx, request, func(context.Context) ([]byte, error) { panic("boom") }) })
+		_, err := s.order(request)
+		require.ErrorIs(t, err, idempotency.ErrUnknownOutcome)
+		s.requireUnknown(request)
+
+		require.NoError(t, s.Settle(ctx, "user", "settled", []byte("by hand")))
+		s.requireCharge(withKey("settled"), "by hand", true)
+		require.ErrorIs(t, s.Forget(ctx, "user", "settled"), idempotency.ErrNotUnknown)
+		require.ErrorIs(t, s.Settle(ctx, "user", "never seen", nil), idempotency.ErrNotUnknown)
+
+		require.NoError(t, s.Forget(ctx, "user", "forgotten"))
+		s.requireCharge(withKey("forgotten"), "fresh", false)
+
+		_, err = s.charge(idempotency.Request{Scope: "user", Key: "retried"}, "", nil, idempotency.RetryUnknown())
+		require.ErrorIs(t, err, idempotency.ErrMismatch)
+		s.requireCharge(withKey("retried"), "fresh", false, idempotency.RetryUnknown())
+		s.requireCharge(withKey("retried"), "fresh", true, idempotency.RetryUnknown())
+		require.False(t, s.mustOrder(withKey("retried in tx"), idempotency.RetryUnknown()).Replayed)
+
+		_, err = s.charge(withKey("declined"), "", idempotency.Retryable(errTimeout))
+		require.ErrorIs(t, err, errTimeout)
+		s.requireCharge(withKey("declined"), "fresh", false)
+	})
+}
+
+func TestWorkOutlastsItsTTLAndItsCaller(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		a, b, g := newShop(t, tg, idempotency.WithTTL(ttl)), newShop(t, tg), newGate(t)
+		ctx, disconnect := context.WithCancel(t.Context())
+		defer disconnect()
+		first := start(func() (idempotency.Result, error) {
+			return a.Do(ctx, request, func(ctx context.Context) ([]byte, error) {
+				if _, ok := lock.FromContext(ctx); ok {
+					return nil, errors.New("the guard's own lease shows")
+				}
+				g.pass()
+				return []byte("charged"), nil
+			})
+		})
+		receive(t, g.reached)
+		disconnect()
+		_, err := b.charge(request, "again", nil, idempotency.WithWait(ttl*3/2))
+		require.ErrorIs(t, err, idempotency.ErrInProgress)
+		_, err = b.order(request)
+		require.ErrorIs(t, err, idempotency.ErrInProgress)
+		_, err = b.charge(idempotency.Request{Scope: request.Scope, Key: request.Key}, "", nil)
+		require.ErrorIs(t, err, idempotency.ErrMismatch)
+		require.ErrorIs(t, b.Forget(t.Context(), request.Scope, request.Key), idempotency.ErrInProgress)
+
+		close(g.opened)
+		require.NoError(t, receive(t, first).err)
+		b.requireCharge(request, "charged", true)
+	})
+}
+
+func TestLostReplies(t *testing.T) {
+	target.Each(t, target.Databases(servers.Kinds()...), func(t *testing.T, tg target.Target) {
+		proxied, link := tg.Proxied(t)
+		s := newShop(t, proxied)
+		lost := link.LoseReply([]byte("running")) // the claim's
+		result, err := s.Do(t.Context(), request, func(context.Context) ([]byte, error) {
+			receive(t, lost)
+			lost = link.LoseReply([]byte("done"))
+			return []byte("charged"), nil
+		})
+		require.NoError(t, err)
+		require.Equal(t, "charged", string(result.Value))
+		receive(t, lost)
+		s.requireCharge(request, "charged", true)
+	})
+}
+
+func TestClosedGuardRefuses(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, target.New(t, target.Pair{Strategy: "uniquekey", Kind: target.SQLite}))
+	require.NoError(t, s.Close(t.Context()))
+	_, err := s.order(request)
+	require.ErrorIs(t, err, lock.ErrClosed)
+}

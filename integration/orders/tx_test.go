@@ -1,0 +1,209 @@
+package orders
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jmoiron/sqlx"
+	"github.com/stretchr/testify/require"
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+
+	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/integration/internal/servers"
+	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/reaper"
+	"github.com/sqllock/sqllock/sqldb"
+	"github.com/sqllock/sqllock/sqldb/pgdb"
+)
+
+func TestReplayMismatchAndScopes(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		var heard []idempotency.Outcome
+		a, b := newShop(t, tg), newShop(t, tg, idempotency.WithHook(func(o idempotency.Outcome) { heard = append(heard, o) }))
+		a.client.SetMaxOpenConns(1)
+		first := a.mustOrder(request)
+		require.False(t, first.Replayed)
+		require.Equal(t, idempotency.Result{Value: first.Value, Replayed: true}, b.mustOrder(request))
+
+		_, err := b.order(idempotency.Request{Scope: request.Scope, Key: request.Key, Payload: []byte("two teapots")})
+		require.ErrorIs(t, err, idempotency.ErrMismatch)
+		require.Equal(t, []idempotency.Outcome{idempotency.Replayed, idempotency.Mismatch}, heard)
+		for _, other := range [][2]string{{"other", "key"}, {"use", "rkey"}, {"user", "KEY"}, {"user", "key "}, {"", "\x00\xff"}} {
+			require.False(t, a.mustOrder(idempotency.Request{Scope: other[0], Key: other[1]}).Replayed)
+		}
+		for _, key := range []string{"", strings.Repeat("k", 1025)} {
+			_, err = a.order(withKey(key))
+			require.ErrorIs(t, err, lock.ErrInvalidKey)
+		}
+		a.requireOrders(6)
+	})
+}
+
+func TestResultsOfEverySize(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		for _, size := range []int{0, 3, idempotency.MaxResult + 1, idempotency.MaxResult} {
+			value := bytes.Repeat([]byte("\x00\xff'\\"), size/4+1)[:size]
+			for _, replayed := range []bool{false, true} {
+				got, err := s.DoTx(t.Context(), withKey(fmt.Sprint(size)), func(context.Context, *sql.Tx) ([]byte, error) { return value, nil })
+				if size > idempotency.MaxResult {
+					require.ErrorContains(t, err, "over the limit")
+					continue
+				}
+				require.NoError(t, err)
+				require.Equal(t, replayed, got.Replayed)
+				require.True(t, bytes.Equal(value, got.Value))
+			}
+		}
+	})
+}
+
+func TestErrorOrPanicLeavesNothing(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		failure := errors.New("no stock")
+		fail := func(how func() error) error {
+			_, err := s.DoTx(t.Context(), request, func(ctx context.Context, tx *sql.Tx) ([]byte, error) {
+				_, err := placeOrder(s.client.Database)(ctx, tx)
+				require.NoError(t, err)
+				return nil, how()
+			})
+			return err
+		}
+		require.Equal(t, failure, fail(func() error { return failure }))
+		require.PanicsWithValue(t, "boom", func() { _ = fail(func() error { panic("boom") }) })
+		require.Zero(t, s.client.Int(t, "SELECT count(*) FROM sqllock_requests"))
+		require.False(t, s.mustOrder(request).Replayed)
+		s.requireOrders(1)
+	})
+}
+
+func TestDuplicateInFlight(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		a, b, g := newShop(t, tg), newShop(t, tg), newGate(t)
+		first := start(func() (idempotency.Result, error) {
+			return a.DoTx(t.Context(), request, func(ctx context.Context, tx *sql.Tx) ([]byte, error) {
+				g.pass()
+				return placeOrder(a.client.Database)(ctx, tx)
+			})
+		})
+		receive(t, g.reached)
+		for _, s := range []*shop{a, b} {
+			if s == b && tg.Kind == target.SQLite {
+				break // another process waits for the write lock
+			}
+			_, err := s.order(request)
+			require.ErrorIs(t, err, idempotency.ErrInProgress)
+			_, err = s.charge(request, "", nil, idempotency.WithWait(100*time.Millisecond))
+			require.ErrorIs(t, err, idempotency.ErrInProgress)
+			if tg.Kind != target.SQLite {
+				s.mustOrder(withKey("another"))
+			}
+		}
+		waiter := start(func() (idempotency.Result, error) { return b.order(request, idempotency.WithWait(patience)) })
+		close(g.opened)
+		require.Equal(t, outcome{Result: idempotency.Result{Value: receive(t, first).Value, Replayed: true}}, receive(t, waiter))
+	})
+}
+
+func TestKeysExpireAndAreReaped(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		s.mustOrder(withKey("kept"))
+		require.InDelta(t, time.Now().Add(24*time.Hour).UnixMicro(), s.client.Int(t, "SELECT expire_time FROM sqllock_requests"), 60e6)
+		brief := idempotency.WithRetention(50 * time.Millisecond)
+		s.mustOrder(request, brief)
+		require.Eventually(t, func() bool { // with or without the reaper
+			result, err := s.order(idempotency.Request{Scope: request.Scope, Key: request.Key}, brief)
+			return err == nil && !result.Replayed
+		}, patience, 10*time.Millisecond)
+		require.Eventually(t, func() bool {
+			_, err := reaper.Once(t.Context(), s.client.Handle)
+			return err == nil && s.client.Int(t, "SELECT count(*) FROM sqllock_requests") == 1
+		}, patience, 10*time.Millisecond)
+		require.True(t, s.mustOrder(withKey("kept")).Replayed)
+	})
+}
+
+func TestAwkwardSettings(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB), func(t *testing.T, tg target.Target) {
+		if !tg.Kind.IsPostgres() {
+			tg.Server = tg.Server.With("clientFoundRows", "true").With("autocommit", "0").With("sql_mode", "''").With("time_zone", "'+12:45'")
+		}
+		var results []<-chan outcome
+		opts := []idempotency.Option{idempotency.WithWait(patience), idempotency.WithIsolation(sql.LevelRepeatableRead)}
+		shops := []*shop{newShop(t, tg, opts...), newShop(t, tg, opts...), newShop(t, tg, opts...)}
+		for i := range 30 {
+			results = append(results, start(func() (idempotency.Result, error) { return shops[i%3].order(withKey(fmt.Sprint(i / 3))) }))
+		}
+		for _, r := range results {
+			require.NoError(t, receive(t, r).err)
+		}
+		shops[0].requireOrders(10)
+	})
+}
+
+// ownTransaction runs fn in a transaction, and commits unless it fails.
+type ownTransaction func(fn func(tx sqldb.Tx) error) error
+
+func checkOwnTransaction(t *testing.T, s *shop, key string, transact ownTransaction) {
+	before := int(s.client.Int(t, "SELECT count(*) FROM orders"))
+	undo := errors.New("changed my mind")
+	submit := func(after error) (result idempotency.Result, err error) {
+		err = transact(func(tx sqldb.Tx) (err error) {
+			result, err = s.DoIn(t.Context(), tx, withKey(key), func(ctx context.Context) ([]byte, error) {
+				_, err := tx.ExecContext(ctx, s.client.SQL("INSERT INTO orders VALUES (?)"), key)
+				return []byte(key), err
+			})
+			return errors.Join(err, after)
+		})
+		return result, err
+	}
+	_, err := submit(undo)
+	require.ErrorIs(t, err, undo)
+	for _, replayed := range []bool{false, true} {
+		result, err := submit(nil)
+		require.NoError(t, err)
+		require.Equal(t, idempotency.Result{Value: []byte(key), Replayed: replayed}, result)
+	}
+	s.requireOrders(before + 1)
+}
+
+func TestOwnTransactions(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		s.client.SetMaxOpenConns(1) // the caller's transaction has the only connection
+		checkOwnTransaction(t, s, "sqlx", func(fn func(sqldb.Tx) error) error {
+			tx := sqlx.NewDb(s.client.DB, "").MustBegin()
+			defer tx.Rollback()
+			if err := fn(tx); err != nil {
+				return err
+			}
+			return tx.Commit()
+		})
+		if !tg.Kind.IsPostgres() {
+			return
+		}
+		pool, err := pgxpool.New(t.Context(), tg.ForQueries().URL())
+		require.NoError(t, err)
+		defer pool.Close()
+		checkOwnTransaction(t, s, "pgx", func(fn func(sqldb.Tx) error) error {
+			return pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error { return fn(pgdb.Tx(tx)) })
+		})
+		orm, err := gorm.Open(postgres.New(postgres.Config{Conn: s.client.DB}))
+		require.NoError(t, err)
+		checkOwnTransaction(t, s, "gorm", func(fn func(sqldb.Tx) error) error {
+			return orm.Transaction(func(tx *gorm.DB) error { return fn(tx.Statement.ConnPool.(*sql.Tx)) })
+		})
+	})
+}
