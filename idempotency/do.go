@@ -20,17 +20,22 @@ import (
 // minRunning keeps the row of work that outlasts a short retention.
 const minRunning = 24 * time.Hour
 
-type retryable struct{ error }
+type retryable struct {
+	error
+	// spent hides the mark from an enclosing Do, whose own effect may have happened.
+	spent bool
+}
 
 func (r retryable) Unwrap() error { return r.error }
 
 // Retryable marks an error from Do's function as one that had no effect, so the
-// key is freed for a retry. It returns nil for nil.
+// key is freed for a retry. The mark counts for one Do, not for another around it.
+// Retryable returns nil for nil.
 func Retryable(err error) error {
 	if err == nil {
 		return nil
 	}
-	return retryable{err}
+	return retryable{error: err}
 }
 
 // Do calls fn, which has an effect outside the database, at most once for the
@@ -40,7 +45,7 @@ func Retryable(err error) error {
 // The result is stored even if ctx has ended. If it cannot be stored, Do returns
 // it together with an error that wraps ErrUnknownOutcome.
 func (g *Guard) Do(ctx context.Context, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
-	return g.run(ctx, req, opts, func(c *call) (value []byte, other *row, err error) {
+	return g.run(ctx, req, opts, false, func(c *call) (value []byte, other *row, err error) {
 		if other, err = c.rows.read(ctx, c.key); err != nil || other != nil && other.state != running && !c.mayRetry(other) {
 			return nil, other, err
 		}
@@ -155,11 +160,11 @@ func (c *call) execute(ctx context.Context, fn func(context.Context) ([]byte, er
 	c.starting()
 	value, err = fn(ctx) // after a panic, the next caller finds the lock free and buries the row
 	ctx = context.WithoutCancel(ctx)
-	if _, safe := errors.AsType[retryable](err); safe {
+	if mark, ok := errors.AsType[retryable](err); ok && !mark.spent {
 		if failure := c.free(ctx); failure != nil {
 			c.config.log().Warn("sqllock: an idempotency key could not be freed, and its outcome will count as unknown", "error", failure)
 		}
-		return nil, err
+		return nil, retryable{error: err, spent: true}
 	}
 	if err != nil {
 		_ = c.record(ctx, unknown, nil) // or else the next caller will

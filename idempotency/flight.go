@@ -3,6 +3,7 @@ package idempotency
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // A flight is this process's one attempt on a key. Duplicates learn from it, so
@@ -22,6 +23,10 @@ func (f *flight) tell(r *row) {
 
 // alone makes an attempt, unless one that is under way can answer for it.
 func (c *call) alone(ctx context.Context, try attempt) (value []byte, other *row, err error) {
+	var impatient <-chan time.Time
+	if c.foreign { // the flight may be waiting for this caller's connection or write lock
+		impatient = time.After(peekTimeout)
+	}
 	for {
 		c.mu.Lock()
 		f := c.flights[c.key]
@@ -34,6 +39,9 @@ func (c *call) alone(ctx context.Context, try attempt) (value []byte, other *row
 		c.mu.Unlock()
 		select {
 		case <-f.known:
+		case <-impatient:
+			c.flight = &flight{known: make(chan struct{})}
+			return try(c)
 		case <-ctx.Done():
 			return nil, nil, ctx.Err()
 		}
@@ -46,6 +54,9 @@ func (c *call) alone(ctx context.Context, try attempt) (value []byte, other *row
 		c.mu.Lock()
 		delete(c.flights, c.key)
 		c.mu.Unlock()
+		if c.foreign { // what it read may be its own transaction's, and never commit
+			c.flight.tell(nil)
+		}
 		c.flight.tell(other)
 	}()
 	return try(c)

@@ -120,6 +120,7 @@ type call struct {
 	key, hash digest
 	owner     string
 	flight    *flight
+	foreign   bool // in a transaction of the caller's
 }
 
 // newCall must be followed by g.calls.Done, unless it fails.
@@ -144,12 +145,13 @@ func (g *Guard) newCall(req Request, opts []Option) (*call, error) {
 // An attempt does the work, or else returns the row that is in its way.
 type attempt func(c *call) (value []byte, other *row, err error)
 
-func (g *Guard) run(ctx context.Context, req Request, opts []Option, try attempt) (Result, error) {
+func (g *Guard) run(ctx context.Context, req Request, opts []Option, foreign bool, try attempt) (Result, error) {
 	c, err := g.newCall(req, opts)
 	if err != nil {
 		return Result{}, err
 	}
 	defer g.calls.Done()
+	c.foreign = foreign
 
 	giveUp := time.Now().Add(c.config.wait)
 	backoff := pause.Backoff{Max: 100 * time.Millisecond}
@@ -173,6 +175,7 @@ func (g *Guard) run(ctx context.Context, req Request, opts []Option, try attempt
 			outcome, err = InProgress, ErrInProgress
 		default:
 			if err := pause.For(ctx, min(backoff.Next(), time.Until(giveUp))); err != nil {
+				c.config.emit(Failed)
 				return Result{}, err
 			}
 			continue

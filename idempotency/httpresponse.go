@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 )
 
 const (
@@ -97,7 +98,7 @@ func (r *recorder) encode() []byte {
 	header := http.Header{}
 	for name, values := range r.sent {
 		if !slices.Contains(unstored, http.CanonicalHeaderKey(name)) && !slices.Equal(values, r.client.Header()[name]) {
-			header[name] = values
+			header[name] = slices.DeleteFunc(slices.Clone(values), unparsable)
 		}
 	}
 	if !r.streaming && !r.dropped && r.body.Len() <= maxStored {
@@ -107,6 +108,12 @@ func (r *recorder) encode() []byte {
 	}
 	p := notStored(r.status)
 	return wireForm(p.Status, http.Header{"Content-Type": {problemJSON}, standInHeader: {"true"}}, p.body())
+}
+
+// unparsable reports a header value that would make the stored response unreadable.
+// Line breaks are written as spaces.
+func unparsable(value string) bool {
+	return strings.ContainsFunc(value, func(r rune) bool { return r == 0x7f || r < ' ' && r != '\t' && r != '\r' && r != '\n' })
 }
 
 func wireForm(status int, header http.Header, body []byte) []byte {

@@ -28,7 +28,7 @@ func TxFrom(ctx context.Context) (*sql.Tx, bool) {
 // and the result. An error, a panic or a crash leaves nothing behind, so a retry
 // is always safe: it runs afresh, or is given the stored result.
 func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, *sql.Tx) ([]byte, error), opts ...Option) (Result, error) {
-	return g.run(ctx, req, opts, func(c *call) (value []byte, other *row, err error) {
+	return g.run(ctx, req, opts, false, func(c *call) (value []byte, other *row, err error) {
 		backoff := pause.Backoff{Max: 20 * time.Millisecond}
 		for {
 			started := false
@@ -73,7 +73,14 @@ func (c *call) transact(ctx context.Context, fn func(context.Context, *sql.Tx) (
 // Make it the transaction's first statement. Commit after a nil error, and roll
 // back after any other; only then is the result final.
 func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
-	return g.run(ctx, req, opts, func(c *call) ([]byte, *row, error) {
+	inquired := false
+	return g.run(ctx, req, opts, true, func(c *call) (value []byte, other *row, err error) {
+		defer func() {
+			if other != nil && other != uncommitted && other.state == running && !inquired { // by Do, which may have died
+				inquired = true
+				c.inquireLater(other)
+			}
+		}()
 		if c.store.Dialect() == stmt.MySQL {
 			peek, cancel := context.WithTimeout(ctx, peekTimeout)
 			defer cancel()
@@ -82,6 +89,16 @@ func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(cont
 			}
 		}
 		return c.within(ctx, tx, func() ([]byte, error) { return fn(ctx) })
+	})
+}
+
+// inquireLater finds out for the next retry, as it may have to wait for the
+// caller's transaction to end.
+func (c *call) inquireLater(seen *row) {
+	c.calls.Go(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), c.config.ttl)
+		defer cancel()
+		_, _ = c.inquire(ctx, seen) // or else that retry asks again
 	})
 }
 

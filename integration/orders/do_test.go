@@ -115,3 +115,19 @@ func TestClosedGuardRefuses(t *testing.T) {
 	_, err := s.order(request)
 	require.ErrorIs(t, err, lock.ErrClosed)
 }
+
+func TestRetryableFreesOnlyItsOwnKey(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, target.New(t, target.Pair{Strategy: "uniquekey", Kind: target.SQLite}))
+	nested := func(key string, wrap func(error) error) {
+		_, err := s.Do(t.Context(), withKey(key), func(context.Context) ([]byte, error) {
+			_, err := s.charge(withKey("receipt"), "", idempotency.Retryable(errTimeout))
+			return nil, wrap(err)
+		})
+		require.ErrorIs(t, err, errTimeout)
+	}
+	nested("charged", func(err error) error { return err })
+	s.requireUnknown(withKey("charged"))
+	nested("declined", idempotency.Retryable)
+	s.requireCharge(withKey("declined"), "fresh", false)
+}

@@ -279,3 +279,18 @@ func TestDatabaseDown(t *testing.T) {
 	}
 	server.Restart() // to drop the database
 }
+
+func TestReplaySurvivesAnInvalidHeader(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, target.New(t, target.Pair{Strategy: "uniquekey", Kind: target.SQLite}))
+	guarded := s.Middleware(func(*http.Request) string { return "ann" })(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Item", "tea\x01pot")
+		http.Error(w, "declined", http.StatusPaymentRequired)
+	}))
+	for range 2 {
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil)
+		r.Header = from("ann", "k")
+		guarded.ServeHTTP(w, r)
+		require.Equal(t, []any{402, "declined\n"}, []any{w.Code, w.Body.String()})
+	}
+}

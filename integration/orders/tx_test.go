@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jmoiron/sqlx"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
@@ -205,5 +206,43 @@ func TestOwnTransactions(t *testing.T) {
 		checkOwnTransaction(t, s, "gorm", func(fn func(sqldb.Tx) error) error {
 			return orm.Transaction(func(tx *gorm.DB) error { return fn(tx.Statement.ConnPool.(*sql.Tx)) })
 		})
+	})
+}
+
+func (s *shop) orderIn(ctx context.Context, tx *sql.Tx) (idempotency.Result, error) {
+	return s.DoIn(ctx, tx, request, func(ctx context.Context) ([]byte, error) { return placeOrder(s.client.Database)(ctx, tx) })
+}
+
+func TestOwnTransactionDoesNotWaitForADuplicateThatWaitsForIt(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		s.client.SetMaxOpenConns(1)
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		tx, err := s.client.BeginTx(ctx, nil)
+		require.NoError(t, err)
+		defer tx.Rollback()
+		waits := s.client.Stats().WaitCount
+		duplicate := start(func() (idempotency.Result, error) { return s.order(request, idempotency.WithWait(patience)) })
+		require.Eventually(t, func() bool { return s.client.Stats().WaitCount > waits }, patience, time.Millisecond)
+
+		first, err := s.orderIn(ctx, tx)
+		require.NoError(t, err)
+		require.NoError(t, tx.Commit())
+		require.Equal(t, outcome{Result: idempotency.Result{Value: first.Value, Replayed: true}}, receive(t, duplicate))
+	})
+}
+
+func TestOwnTransactionLearnsThatDoHasDied(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		require.Panics(t, func() { _, _ = s.Do(t.Context(), request, func(context.Context) ([]byte, error) { panic("boom") }) })
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			tx, err := s.client.BeginTx(t.Context(), nil)
+			require.NoError(c, err)
+			defer tx.Rollback()
+			_, err = s.orderIn(t.Context(), tx)
+			require.ErrorIs(c, err, idempotency.ErrUnknownOutcome)
+		}, patience, 20*time.Millisecond)
 	})
 }
