@@ -90,6 +90,9 @@ func (c *call) locked(ctx context.Context, fn func(context.Context) error) (err 
 func (g *Guard) openLocker() (_ *lock.Locker, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if g.finished {
+		return nil, lock.ErrClosed
+	}
 	if g.locker == nil {
 		g.locker, err = lock.New(uniquekey.New((*sqldb.DB)(g.store)))
 	}

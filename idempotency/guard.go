@@ -65,10 +65,11 @@ type Guard struct {
 	calls    sync.WaitGroup
 	finish   sync.Once
 
-	mu      sync.Mutex
-	flights map[digest]*flight
-	locker  *lock.Locker // made by the first Do
-	closed  bool
+	mu       sync.Mutex
+	flights  map[digest]*flight
+	locker   *lock.Locker // made by the first Do
+	closed   bool
+	finished bool // Close has stopped waiting
 }
 
 // New returns a guard. The options are the defaults for each of its calls.
@@ -100,6 +101,7 @@ func (g *Guard) Close(ctx context.Context) (err error) {
 
 	g.mu.Lock()
 	locker := g.locker
+	g.finished = true
 	g.mu.Unlock()
 	if locker != nil {
 		err = cmp.Or(err, locker.Close(ctx))

@@ -74,6 +74,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case result.Replayed:
 		replay(w, result.Value)
+	case errors.Is(err, errRolledBack) && rec.dropped:
+		notCommitted.write(w)
 	case err == nil || errors.Is(err, errRolledBack):
 		rec.send()
 	case result.Value != nil: // it has happened, so its client should hear

@@ -21,8 +21,9 @@ type attempt struct {
 	cancel context.CancelCauseFunc
 	start  time.Time
 
-	held []driver.Grant // by the context and by this attempt so far
-	last *hold          // the newest that this attempt acquired
+	held     []driver.Grant // by the context and by this attempt so far
+	last     *hold          // the newest that this attempt acquired
+	silences int            // calls that the driver did not answer in time
 }
 
 func (l *Locker) acquire(ctx context.Context, names []string, scoped bool, opts []Option) (*Lease, error) {
@@ -117,7 +118,10 @@ func (a *attempt) encode(names []string) ([]string, error) {
 		encoded[i] = keys.Encode(a.config.namespace, name)
 	}
 	slices.Sort(encoded)
-	return slices.Compact(encoded), nil
+	if encoded = slices.Compact(encoded); len(encoded) == 0 || len(encoded) > MaxKeys {
+		return nil, fmt.Errorf("%w: %d keys were given, and there must be 1 to %d", ErrInvalidKey, len(encoded), MaxKeys)
+	}
+	return encoded, nil
 }
 
 func (a *attempt) add(key string) error {

@@ -13,7 +13,7 @@ func (v *fenceView) Keys() (keys []held.Key) {
 	for l := (*Lease)(v); l != nil; l = l.outer {
 		for _, u := range l.uses {
 			keys = append(keys, held.Key{
-				Name:   u.place.key,
+				Name:   u.key,
 				ID:     u.id,
 				TTL:    u.ttl,
 				Shared: u.place.mode == shared,

@@ -36,6 +36,7 @@ type place struct {
 	key     string
 	mode    mode
 	permits int
+	slot    int // which permit it holds
 
 	waiting   *list.Element
 	impatient bool

@@ -20,7 +20,8 @@ type hold struct {
 	grant  driver.Grant
 	id     string
 	ttl    time.Duration
-	place  *place
+	key    string
+	place  *place // nil for a ticket
 	token  *token
 	gone   chan struct{} // closed when err is set
 
@@ -105,7 +106,7 @@ func (h *hold) free() (err error) {
 		err = fmt.Errorf("%w: its session did not confirm the release: %v", ErrLost, err) //nolint:errorlint // as in expire
 	}
 	if err != nil && !errors.Is(err, ErrLost) {
-		h.config.log().Warn("sqllock: release failed; the lock is freed within its TTL", "key", h.place.key, "error", err)
+		h.config.log().Warn("sqllock: release failed; the lock is freed within its TTL", "key", h.key, "error", err)
 	}
 	if lost || errors.Is(err, ErrUnavailable) {
 		l.discard(h.grant, h.ttl)
@@ -113,7 +114,10 @@ func (h *hold) free() (err error) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.leave(h.place)
+	if h.place != nil {
+		l.leave(h.place)
+	}
+	l.offerRoom()
 	l.unfreed--
 	l.finishIfIdle()
 	return err

@@ -9,6 +9,7 @@
 package lock
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,8 @@ var (
 	ErrUnavailable = driver.ErrUnavailable
 	// ErrFull means that the strategy holds as many locks as it has room for.
 	ErrFull = driver.ErrFull
-	// ErrInvalidKey means that a key is empty or longer than 1,024 bytes.
+	// ErrInvalidKey means that a key is empty or longer than 1,024 bytes, or that
+	// a call has no keys or more than [MaxKeys].
 	ErrInvalidKey = errors.New("sqllock: invalid key")
 	// ErrClosed means that the locker has been closed.
 	ErrClosed = errors.New("sqllock: locker is closed")
@@ -42,6 +44,7 @@ var (
 
 // A Locker takes locks. It is safe for concurrent use, and a program needs one.
 type Locker struct {
+	driver   driver.Driver
 	client   driver.Client
 	defaults config
 	tasks    *tasks.Group
@@ -55,6 +58,8 @@ type Locker struct {
 	live     map[*hold]struct{} // being renewed
 	unfreed  int                // holds, live or not, that the driver has not been given back
 	gates    map[string]*gate
+	tickets  map[string]*ticket // by id
+	cramped  list.List          // of chan struct{}: callers waiting for room
 	recent   contention
 	sweeper  *time.Timer
 	sweepAt  time.Time // zero when no sweep is due
@@ -80,6 +85,7 @@ func New(d driver.Driver, opts ...Option) (*Locker, error) {
 		return nil, err
 	}
 	return &Locker{
+		driver:   d,
 		client:   client,
 		defaults: defaults,
 		tasks:    tasks.New(),
@@ -88,9 +94,13 @@ func New(d driver.Driver, opts ...Option) (*Locker, error) {
 		leases:   map[*Lease]struct{}{},
 		live:     map[*hold]struct{}{},
 		gates:    map[string]*gate{},
+		tickets:  map[string]*ticket{},
 		attached: map[any]func(context.Context){},
 	}, nil
 }
+
+// Driver returns the driver that the locker was made with.
+func (l *Locker) Driver() driver.Driver { return l.driver }
 
 // Namespace returns the locker's default namespace.
 func (l *Locker) Namespace() string { return l.defaults.namespace }
@@ -123,6 +133,21 @@ func (l *Locker) Acquire(ctx context.Context, key string, opts ...Option) (*Leas
 // TryAcquire is Acquire, but returns [ErrBusy] instead of waiting.
 func (l *Locker) TryAcquire(ctx context.Context, key string, opts ...Option) (*Lease, error) {
 	return l.acquire(ctx, []string{key}, false, withoutWait(opts))
+}
+
+// MaxKeys is the most keys that one call may ask for.
+const MaxKeys = 512
+
+// DoAll is Do for several keys: all of them or none. They may come in any order
+// and with duplicates, and two calls never deadlock. They make one lease, which
+// is lost if any key is. To try once, pass WithWait(0).
+func (l *Locker) DoAll(ctx context.Context, keys []string, fn func(context.Context) error, opts ...Option) error {
+	return l.do(ctx, slices.Clone(keys), fn, opts)
+}
+
+// AcquireAll is Acquire for several keys, as DoAll is Do.
+func (l *Locker) AcquireAll(ctx context.Context, keys []string, opts ...Option) (*Lease, error) {
+	return l.acquire(ctx, slices.Clone(keys), false, opts)
 }
 
 func (l *Locker) do(ctx context.Context, keys []string, fn func(context.Context) error, opts []Option) (err error) {

@@ -27,6 +27,7 @@ type config struct {
 	namespace string
 	shared    bool
 	permits   int
+	fair      bool
 	hooks     []func(Event)
 	logger    *slog.Logger
 }
@@ -94,6 +95,34 @@ func WithNamespace(name string) Option {
 		c.namespace = name
 		return nil
 	}
+}
+
+// Shared takes the key as a reader: alongside other readers, and never with an
+// exclusive holder. Readers that come while a writer waits go after it. A reader
+// that asks for its own key exclusively gets [ErrUnsupported].
+func Shared() Option {
+	return func(c *config) error { c.shared = true; return nil }
+}
+
+// MaxPermits is the largest n that [WithPermits] accepts.
+const MaxPermits = 1000
+
+// WithPermits takes one of n permits for the key. Callers that disagree on n never
+// exceed the largest, and a plain lock on the key counts as n = 1.
+func WithPermits(n int) Option {
+	return func(c *config) error {
+		if n < 1 || n > MaxPermits {
+			return fmt.Errorf("%d permits is not between 1 and %d", n, MaxPermits)
+		}
+		c.permits = n
+		return nil
+	}
+}
+
+// Fair grants the key in order of arrival, across processes, among the callers
+// that ask for it. It costs two more writes.
+func Fair() Option {
+	return func(c *config) error { c.fair = true; return nil }
 }
 
 // WithHook adds a function that is told of every [Event]. It must return

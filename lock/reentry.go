@@ -24,7 +24,7 @@ func (a *attempt) enclosing(key string) *use {
 			continue
 		}
 		for _, u := range l.uses {
-			if u.place.key == key {
+			if u.key == key {
 				return u
 			}
 		}

@@ -108,6 +108,6 @@ func (l *Locker) renew(ctx context.Context, g driver.Group, holds []*hold) {
 	}
 	l.mu.Unlock()
 	if failing != nil {
-		failing.config.log().Warn("sqllock: renewal failed; retrying", "key", failing.place.key, "error", cause)
+		failing.config.log().Warn("sqllock: renewal failed; retrying", "key", failing.key, "error", cause)
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	mathrand "math/rand/v2"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock/driver"
 )
@@ -20,6 +22,18 @@ const (
 
 // take acquires one key from the driver.
 func (a *attempt) take(key string) (*use, error) {
+	// Nobody waits for a ticket's turn from inside the gate, whose order may differ.
+	t, err := a.queue(key)
+	if err != nil {
+		return nil, err
+	}
+	defer t.leave()
+	// Nor for room: those behind it at the gate may be the ones who take it up.
+	return a.withRoom(func() (*use, error) { return a.pass(key) })
+}
+
+// pass goes through the gate to the driver.
+func (a *attempt) pass(key string) (*use, error) {
 	l := a.locker
 	p, err := a.enter(key)
 	if err != nil {
@@ -33,7 +47,7 @@ func (a *attempt) take(key string) (*use, error) {
 		l.leave(p)
 		return nil, err
 	}
-	h.place = p
+	h.key, h.place = key, p
 	l.granted(p)
 	l.keep(h)
 	a.last, a.held = h, append(a.held, h.grant)
@@ -43,39 +57,39 @@ func (a *attempt) take(key string) (*use, error) {
 func (a *attempt) wait(p *place) (*hold, error) {
 	l := a.locker
 	backoff := pause.Backoff{Max: pollInterval}
-	patience := min(max(a.config.ttl, 2*time.Second), 10*time.Second)
-	if a.config.wait == 0 {
-		patience = a.grace()
-	}
-	roomSince := time.Now()
+	var withdraw func()
 	for queue := p.follows; ; queue = true {
 		var wait time.Duration
 		if queue {
 			wait = a.remaining(serverWait)
 		}
+		if queue && withdraw == nil {
+			withdraw = a.holdBackReaders(p)
+			defer withdraw()
+		}
 		start := time.Now()
-		h, err := a.ask(p, wait, min(wait+patience, a.remaining(time.Hour)+a.grace()))
+		h, err := a.ask(p, wait)
 		switch {
 		case errors.Is(err, ErrBusy):
-			roomSince = time.Now()
 		case errors.Is(err, errNoAnswer):
-			patience = min(2*patience, time.Minute)
-		case errors.Is(err, ErrFull):
-			if len(a.held) > 0 && time.Since(roomSince) > a.config.ttl {
-				return nil, err // the room may be taken by others who wait for us
-			}
+			a.silences++
 		default:
 			return h, err
 		}
 		l.mu.Lock()
 		l.refused(p, err)
+		l.offerRoom()
 		backoff.Max = min(pollInterval+time.Duration(len(l.attempts))*100*time.Microsecond, maxPollInterval)
 		l.mu.Unlock()
 		if a.remaining(time.Hour) == 0 {
 			return nil, err
 		}
+		rest := backoff.Next() - time.Since(start)
+		if p.permits > 1 { // that was not a wait but a scan, which may be long
+			rest = max(rest, min(4*time.Since(start), maxPollInterval))
+		}
 		if queue {
-			if err := a.sleep(backoff.Next()-time.Since(start), p.freed); err != nil {
+			if err := a.sleep(rest, p.freed); err != nil {
 				return nil, err
 			}
 		}
@@ -94,10 +108,45 @@ func (a *attempt) sleep(d time.Duration, signal <-chan struct{}) error {
 	return a.ctx.Err()
 }
 
-func (a *attempt) ask(p *place, wait, timeout time.Duration) (*hold, error) {
+// patience bounds one call to the driver. A caller that waits starts again on a
+// new connection sooner than a try gives up, and allows longer each time.
+func (a *attempt) patience(wait time.Duration) time.Duration {
+	if a.config.wait == 0 {
+		return a.grace()
+	}
+	d := min(max(a.config.ttl, 2*time.Second), 10*time.Second) << min(a.silences, 3)
+	return min(wait+d, a.remaining(time.Hour)+a.grace())
+}
+
+func (a *attempt) ask(p *place, wait time.Duration) (*hold, error) {
+	if p.permits > 1 {
+		return a.askForPermit(p)
+	}
 	r := a.request(p.key)
 	r.Wait = wait
-	return a.grant(r, timeout, a.locker.client.Acquire)
+	return a.grant(r, a.locker.client.Acquire)
+}
+
+// askForPermit tries each slot that this locker does not hold. It starts anywhere,
+// so that lockers do not all try the same ones first.
+func (a *attempt) askForPermit(p *place) (*hold, error) {
+	l := a.locker
+	ours := map[int]bool{}
+	l.mu.Lock()
+	for _, other := range l.gates[p.key].holders {
+		ours[other.slot] = true
+	}
+	l.mu.Unlock()
+	for i, first := 0, mathrand.N(p.permits); i < p.permits; i++ {
+		if slot := (first + i) % p.permits; !ours[slot] {
+			h, err := a.grant(a.request(keys.Slot(p.key, slot)), l.client.Acquire)
+			if !errors.Is(err, ErrBusy) {
+				p.slot = slot
+				return h, err
+			}
+		}
+	}
+	return nil, ErrBusy
 }
 
 func (a *attempt) request(key string) driver.Request {
@@ -110,9 +159,9 @@ func (a *attempt) request(key string) driver.Request {
 
 // grant makes one request. The TTL counts from before it was sent, so a grant
 // that was long in coming is renewed before anyone relies on it.
-func (a *attempt) grant(r driver.Request, timeout time.Duration, acquire func(context.Context, driver.Request) (driver.Grant, error)) (*hold, error) {
+func (a *attempt) grant(r driver.Request, acquire func(context.Context, driver.Request) (driver.Grant, error)) (*hold, error) {
 	h := &hold{locker: a.locker, config: a.config, id: r.ID, ttl: r.TTL, sent: time.Now()}
-	err := bounded(a.ctx, timeout, func(ctx context.Context) (err error) {
+	err := bounded(a.ctx, a.patience(r.Wait), func(ctx context.Context) (err error) {
 		h.grant, err = acquire(ctx, r)
 		return err
 	})

@@ -53,7 +53,7 @@ func (x *execution) run() error {
 	defer x.setActive(false)
 	var err error
 	lockErr := x.locker.TryDo(x.work, lockName, func(ctx context.Context) error {
-		reap.Attach(x.store, ctx.Value(held.ContextKey{}).(held.Lease).Keys()[0])
+		reap.Attach(x.store, held.Innermost(ctx))
 		err = x.locked(ctx, lockName)
 		return nil
 	})
@@ -90,7 +90,7 @@ func (x *execution) locked(ctx context.Context, lockName string) error {
 		return nil
 	}
 	x.entry = *claimed
-	if ctx.Err() != nil || ctx.Value(held.ContextKey{}).(held.Lease).Keys()[0].Verify() != nil {
+	if ctx.Err() != nil || held.Innermost(ctx).Verify() != nil {
 		_, err := x.change(func(st *state) { // it has not started, so anyone may start it
 			if e := st.runningAs(x.owner); e != nil {
 				e.Outcome = Pending

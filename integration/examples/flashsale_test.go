@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/integration/internal/child"
@@ -64,26 +65,49 @@ func TestFlashSaleSurvivesAKill(t *testing.T) {
 
 func TestFlashSaleRules(t *testing.T) {
 	flashsale := build(t, "flashsale")
-	order := func(url, user, key string) int {
-		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url+"/orders", nil)
-		require.NoError(t, err)
-		req.Header = http.Header{"X-User": {user}, "Idempotency-Key": {key}}
-		resp, err := http.DefaultClient.Do(req)
-		require.NoError(t, err)
-		resp.Body.Close()
-		return resp.StatusCode
-	}
 	fresh := func() string { return target.Empty(t, target.Pair{Kind: target.SQLite}).URL() }
 
 	_, url := serve(t, flashsale, "-db", fresh(), "-opens-in", "1h")
-	require.Equal(t, http.StatusForbidden, order(url, "1", "a"))
+	require.Equal(t, http.StatusForbidden, order(t, url, "1", "a"))
 	_, url = serve(t, flashsale, "-db", fresh(), "-opens-in", "-2h")
-	require.Equal(t, http.StatusForbidden, order(url, "1", "a"))
+	require.Equal(t, http.StatusForbidden, order(t, url, "1", "a"))
 
 	_, url = serve(t, flashsale, "-db", fresh(), "-items", "2")
-	require.Equal(t, []int{202, 403, 202, 410, 202}, []int{order(url, "1", "a"), order(url, "1", "b"), order(url, "2", "a"), order(url, "3", "a"), order(url, "1", "a")})
+	require.Equal(t, []int{202, 403, 202, 410, 202}, []int{order(t, url, "1", "a"), order(t, url, "1", "b"), order(t, url, "2", "a"), order(t, url, "3", "a"), order(t, url, "1", "a")})
 
 	out, err := exec.Command(flashsale, "-load", "-buyers", "50", "-items", "10").CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	require.Contains(t, string(out), "audit passed")
+}
+
+// The last item's segment is locked by a buyer who then backs out.
+func TestFlashSaleWaitsForALockedSegment(t *testing.T) {
+	flashsale := build(t, "flashsale")
+	tg := target.Empty(t, target.Pair{Strategy: "uniquekey", Kind: servers.Postgres})
+	_, url := serve(t, flashsale, "-db", tg.URL(), "-items", "1")
+	c := tg.Connect(t)
+	tx, err := c.Begin()
+	require.NoError(t, err)
+	defer tx.Rollback()
+	_, err = tx.Exec("UPDATE flashsale_stock SET remaining = 0 WHERE remaining > 0")
+	require.NoError(t, err)
+
+	status := make(chan int, 1)
+	go func() { status <- order(t, url, "1", "a") }()
+	for c.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'") == 0 {
+		require.Empty(t, status, "it answered without waiting")
+		time.Sleep(5 * time.Millisecond)
+	}
+	require.NoError(t, tx.Rollback())
+	require.Equal(t, http.StatusAccepted, <-status)
+}
+
+func order(t *testing.T, url, user, key string) (status int) {
+	req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url+"/orders", nil)
+	req.Header = http.Header{"X-User": {user}, "Idempotency-Key": {key}}
+	if resp, err := http.DefaultClient.Do(req); assert.NoError(t, err) {
+		resp.Body.Close()
+		status = resp.StatusCode
+	}
+	return status
 }

@@ -16,6 +16,9 @@ type Lease interface {
 	Keys() []Key
 }
 
+// Innermost returns the first key of the lease that ctx is known to carry.
+func Innermost(ctx context.Context) Key { return ctx.Value(ContextKey{}).(Lease).Keys()[0] }
+
 // A Key is one acquisition of one key.
 type Key struct {
 	Name   string // as drivers see it

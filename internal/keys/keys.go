@@ -24,6 +24,7 @@ type Tag byte
 const (
 	inNamespace Tag = ':'
 	Permit      Tag = '#' // a slot number
+	Leader      Tag = 'l' // a leader's name
 	Ticket      Tag = 'q' // a waiter
 	Reader      Tag = 'r' // a shared holder
 	Run         Tag = 't' // a record in a job's history

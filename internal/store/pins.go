@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,8 +48,9 @@ func (p *pool) pinLimits() (all, optional int) {
 	return size - 2, min(size/2, size-3, defaultOptional)
 }
 
-// Pin takes a connection, queueing briefly for a place. held lists the grants
-// that cannot be given up until this call returns; those with a Pin method count.
+// Pin takes a connection. held lists the grants that cannot be given up until
+// this call returns. A caller with any queues briefly for a place, ahead of new
+// callers, as it will free more than it takes.
 func (s *Store) Pin(ctx context.Context, held []driver.Grant) (*Pin, error) {
 	p := s.pool
 	pin := &Pin{store: s}
@@ -66,6 +68,9 @@ func (s *Store) Pin(ctx context.Context, held []driver.Grant) (*Pin, error) {
 
 // queue is called and returns with p.mu held.
 func (p *pool) queue(ctx context.Context, pin *Pin, held []driver.Grant, limit int) error {
+	if len(held) == 0 {
+		return errFull(limit)
+	}
 	mark := func(delta int) {
 		for _, g := range held {
 			if pinned, ok := g.(interface{ Pin() *Pin }); ok {
@@ -87,11 +92,7 @@ func (p *pool) queue(ctx context.Context, pin *Pin, held []driver.Grant, limit i
 	}
 
 	pin.admitted = make(chan struct{})
-	if len(held) > 0 { // it will free more than it takes
-		p.pinWaiters = slices.Insert(p.pinWaiters, 0, pin)
-	} else {
-		p.pinWaiters = append(p.pinWaiters, pin)
-	}
+	p.pinWaiters = append(p.pinWaiters, pin)
 	p.mu.Unlock()
 	timeout := time.NewTimer(pinWait)
 	defer timeout.Stop()
@@ -105,9 +106,10 @@ func (p *pool) queue(ctx context.Context, pin *Pin, held []driver.Grant, limit i
 		return nil
 	}
 	p.pinWaiters = slices.DeleteFunc(p.pinWaiters, func(w *Pin) bool { return w == pin })
-	if err := ctx.Err(); err != nil {
-		return err
-	}
+	return cmp.Or(ctx.Err(), errFull(limit))
+}
+
+func errFull(limit int) error {
 	return fmt.Errorf("%w: all %d connections that locks may take are in use; enlarge the pool or use uniquekey", driver.ErrFull, limit)
 }
 

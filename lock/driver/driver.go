@@ -98,3 +98,25 @@ type Volatile interface {
 	// Heartbeat is the longest time to leave between renewals.
 	Heartbeat() time.Duration
 }
+
+// A Queue is a Client that keeps tickets: notes of who is waiting. They exclude
+// nobody. The locker makes fair locks of them, and holds readers back for a writer.
+type Queue interface {
+	// Enqueue puts a ticket at the back of the key's queue. It stays there until
+	// it is released, or is not renewed for r.TTL.
+	Enqueue(ctx context.Context, r Request) (Grant, error)
+	// Tickets lists the key's queue, the first to arrive first.
+	Tickets(ctx context.Context, key string) ([]Ticket, error)
+}
+
+// A Ticket is the ID and the mode of a request to Enqueue.
+type Ticket struct {
+	ID     string
+	Shared bool
+}
+
+// A Brief driver may harm its store when a lock is held for days.
+type Brief interface {
+	// HoldLong returns nil, or ErrUnsupported with the harm and what to use instead.
+	HoldLong() error
+}

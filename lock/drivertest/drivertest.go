@@ -32,6 +32,8 @@ type Feature string
 // The optional features.
 const (
 	Tokens Feature = "tokens"
+	Shared Feature = "shared"
+	Fair   Feature = "fair"
 )
 
 type testCase struct {
@@ -44,13 +46,15 @@ type testCase struct {
 // in parallel, each in a namespace of its own, and open several clients. For each
 // feature in without, Run checks that it is refused instead.
 func Run(t *testing.T, d driver.Driver, without ...Feature) {
-	for _, c := range slices.Concat(exclusionCases, expiryCases, contextCases) {
+	for _, c := range slices.Concat(exclusionCases, expiryCases, contextCases, sharedCases, permitCases, multiKeyCases, fairCases, modelCases) {
 		if slices.Contains(without, c.needs) {
 			continue
 		}
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			c.run(newSuite(t, d))
+			s := newSuite(t, d)
+			s.without = without
+			c.run(s)
 		})
 	}
 	for _, f := range without {
@@ -61,6 +65,8 @@ func Run(t *testing.T, d driver.Driver, without ...Feature) {
 }
 
 var refusals = map[Feature]func(*suite) error{
+	Shared: func(s *suite) error { return s.locker().Do(s.ctx, "k", nothing, lock.Shared()) },
+	Fair:   func(s *suite) error { return s.locker().Do(s.ctx, "k", nothing, lock.Fair()) },
 	Tokens: func(s *suite) error {
 		_, err := s.acquire(s.locker(), "k").Token(s.ctx)
 		return err
@@ -73,6 +79,7 @@ type suite struct {
 	ctx       context.Context
 	driver    driver.Driver
 	namespace string
+	without   []Feature
 }
 
 func newSuite(t *testing.T, d driver.Driver) *suite {
@@ -107,8 +114,11 @@ func (s *suite) acquire(l *lock.Locker, key string, opts ...lock.Option) *lock.L
 // dead acquires key as a process would that froze at once: nothing renews it.
 func (s *suite) dead(key string, shared bool) driver.Grant {
 	s.t.Helper()
-	client := s.client()
-	g, err := client.Acquire(s.ctx, s.request(key, shared))
+	return s.abandon(s.client().Acquire(s.ctx, s.request(key, shared)))
+}
+
+func (s *suite) abandon(g driver.Grant, err error) driver.Grant {
+	s.t.Helper()
 	s.NoError(err)
 	s.t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)

@@ -5,9 +5,11 @@ package memory
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
@@ -17,16 +19,18 @@ func New() driver.Driver {
 }
 
 type store struct {
-	mu      sync.Mutex
-	keys    map[string]map[*grant]struct{}
-	changed chan struct{} // closed and replaced on each release
-	token   int64
+	mu       sync.Mutex
+	keys     map[string]map[*grant]struct{}
+	changed  chan struct{} // closed and replaced on each release
+	token    int64
+	arrivals int
 }
 
 type grant struct {
 	store   *store
 	request driver.Request
 	expires time.Time
+	arrival int
 }
 
 func (s *store) Open() (driver.Client, error) { return s, nil }
@@ -51,6 +55,23 @@ func (s *store) Acquire(ctx context.Context, r driver.Request) (driver.Grant, er
 	}
 }
 
+func (s *store) Enqueue(_ context.Context, r driver.Request) (driver.Grant, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.Key = keys.Child(r.Key, keys.Ticket, "")
+	return s.add(r), nil
+}
+
+func (s *store) Tickets(_ context.Context, key string) (tickets []driver.Ticket, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	waiting := maps.Keys(s.holders(keys.Child(key, keys.Ticket, "")))
+	for _, g := range slices.SortedFunc(waiting, func(a, b *grant) int { return a.arrival - b.arrival }) {
+		tickets = append(tickets, driver.Ticket{ID: g.request.ID, Shared: g.request.Shared})
+	}
+	return tickets, nil
+}
+
 func (s *store) try(r driver.Request) *grant {
 	for other := range s.holders(r.Key) {
 		if !r.Shared || !other.request.Shared {
@@ -62,7 +83,8 @@ func (s *store) try(r driver.Request) *grant {
 
 func (s *store) add(r driver.Request) *grant {
 	r.With, r.Held = nil, nil
-	g := &grant{store: s, request: r, expires: time.Now().Add(r.TTL)}
+	s.arrivals++
+	g := &grant{store: s, request: r, expires: time.Now().Add(r.TTL), arrival: s.arrivals}
 	if s.keys[r.Key] == nil {
 		s.keys[r.Key] = map[*grant]struct{}{}
 	}

@@ -10,6 +10,7 @@ import (
 	"context"
 	"embed"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/pause"
@@ -43,6 +44,13 @@ func (s strategy) Open() (driver.Client, error) {
 		return nil, err
 	}
 	return &client{base}, nil
+}
+
+func (s strategy) HoldLong() error {
+	if (*store.Store)(s.db).Dialect() != stmt.Postgres {
+		return nil
+	}
+	return fmt.Errorf("%w: on Postgres, forupdate's open transaction would stop vacuum for as long as the lock is held; use uniquekey", driver.ErrUnsupported)
 }
 
 type client struct{ *sqlclient.Client }

@@ -1,0 +1,233 @@
+// Package election chooses one leader among the instances of a program.
+package election
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/host"
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/lock/driver"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+var (
+	// ErrNotLeader means that this candidate does not lead.
+	ErrNotLeader = errors.New("sqllock: not the leader")
+	// ErrNoLeader means that nobody leads.
+	ErrNoLeader = errors.New("sqllock: there is no leader")
+	// ErrResigned is the cause of a candidacy that Resign ended.
+	ErrResigned = errors.New("sqllock: resigned")
+)
+
+const maxName = 255
+
+// An Election is one candidate's part in a named election, or an observer's.
+// It is safe for concurrent use.
+type Election struct {
+	db        *sqldb.DB
+	locker    *lock.Locker
+	key       string
+	candidate string
+
+	mu      sync.Mutex
+	current *candidacy
+}
+
+type candidacy struct {
+	cancel context.CancelCauseFunc
+	done   chan struct{}
+	// oneTerm means that it is over once its term is, though it may still be tidying up.
+	oneTerm bool
+	term    context.Context // the latest; under Election.mu
+}
+
+// An Option configures an election.
+type Option func(*Election)
+
+// As sets what [Election.Leader] calls this candidate, such as its address: up to
+// 255 bytes, "hostname:pid" by default.
+func As(candidate string) Option { return func(e *Election) { e.candidate = candidate } }
+
+// New returns the election with a name in locker's namespace. Leadership is a
+// lock from locker, and the leader's name is kept in db.
+func New(db *sqldb.DB, locker *lock.Locker, name string, opts ...Option) (*Election, error) {
+	if db == nil || locker == nil {
+		return nil, errors.New("sqllock: election.New needs a database and a locker")
+	}
+	e := &Election{db: db, locker: locker, key: "sqllock:leader:" + name, candidate: host.Label()}
+	for _, o := range opts {
+		o(e)
+	}
+	if name == "" || len(name) > maxName || e.candidate == "" || len(e.candidate) > maxName {
+		return nil, fmt.Errorf("%w: the names of an election and of a candidate are 1 to %d bytes", lock.ErrInvalidKey, maxName)
+	}
+	if d, ok := locker.Driver().(driver.Brief); ok {
+		if err := d.HoldLong(); err != nil {
+			return nil, err
+		}
+	}
+	return e, nil
+}
+
+// Run campaigns, and calls fn whenever this candidate becomes the leader. fn
+// should run until its context ends. Nobody else leads until fn has returned,
+// unless the lease is lost, and then Run campaigns again.
+//
+// Run rides out a database outage. It returns nil once ctx has ended or the
+// candidate has resigned, and fn's result if fn returns by itself. With a nil fn
+// it only keeps [Election.IsLeader] up to date.
+func (e *Election) Run(ctx context.Context, fn func(context.Context) error) error {
+	if fn == nil {
+		fn = untilDone
+	}
+	ctx, c, err := e.stand(ctx, false)
+	if err != nil {
+		return err
+	}
+	defer e.withdraw(c)
+	for {
+		switch err := e.serve(ctx, c, fn); {
+		case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)) || errors.Is(err, lock.ErrLost)):
+			return nil
+		case !errors.Is(err, lock.ErrLost):
+			return err
+		}
+	}
+}
+
+func untilDone(ctx context.Context) error {
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+// Campaign waits until this candidate leads, and returns the context of its term,
+// which ends with [Election.Resign] or the loss of the lease. ctx bounds the wait
+// alone. Stop leading before resigning, or let [Election.Run] see to that.
+func (e *Election) Campaign(ctx context.Context) (term context.Context, err error) {
+	detached, c, err := e.stand(context.WithoutCancel(ctx), true)
+	if err != nil {
+		return nil, err
+	}
+	elected, result := make(chan context.Context), make(chan error, 1)
+	go func() {
+		defer e.withdraw(c)
+		result <- e.serve(detached, c, func(term context.Context) error {
+			select {
+			case elected <- term:
+			case <-term.Done():
+			}
+			return untilDone(term)
+		})
+	}()
+	select {
+	case term := <-elected:
+		return term, nil
+	case <-c.done:
+		if err = <-result; errors.Is(context.Cause(detached), ErrResigned) {
+			err = ErrResigned
+		}
+		return nil, err
+	case <-ctx.Done():
+		c.cancel(nil)
+		<-c.done
+		return nil, ctx.Err()
+	}
+}
+
+// Resign ends the candidacy, leading or not, and waits until Run's function has
+// returned and the lock is free. Called with that function's context, it does not wait.
+func (e *Election) Resign(ctx context.Context) error {
+	e.mu.Lock()
+	c := e.current
+	e.mu.Unlock()
+	if c == nil {
+		return nil
+	}
+	if c.cancel(ErrResigned); ctx.Value(c) != nil {
+		return nil
+	}
+	select {
+	case <-c.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// IsLeader returns nil if this candidate leads, as the database confirms. It does
+// not campaign. With it an Election is a gocron.Elector.
+func (e *Election) IsLeader(ctx context.Context) error {
+	var term context.Context
+	e.mu.Lock()
+	if e.current != nil {
+		term = e.current.term
+	}
+	e.mu.Unlock()
+	if term == nil || term.Err() != nil {
+		return ErrNotLeader
+	}
+	if err := held.Innermost(term).Check(ctx); err != nil {
+		return fmt.Errorf("%w: %w", ErrNotLeader, err)
+	}
+	return nil
+}
+
+func (e *Election) stand(ctx context.Context, oneTerm bool) (context.Context, *candidacy, error) {
+	e.mu.Lock()
+	previous := e.current
+	over := previous != nil && previous.term != nil && previous.term.Err() != nil && previous.oneTerm
+	e.mu.Unlock()
+	if over {
+		<-previous.done
+	}
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.current != nil {
+		return nil, nil, errors.New("sqllock: this candidate is already campaigning")
+	}
+	c := &candidacy{done: make(chan struct{}), oneTerm: oneTerm}
+	ctx, c.cancel = context.WithCancelCause(context.WithValue(ctx, c, true))
+	e.current = c
+	return ctx, c, nil
+}
+
+func (e *Election) withdraw(c *candidacy) {
+	c.cancel(nil)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.current = nil
+	close(c.done)
+}
+
+// serve waits for one term and serves it.
+func (e *Election) serve(ctx context.Context, c *candidacy, fn func(context.Context) error) error {
+	backoff := pause.Backoff{Max: min(e.locker.TTL()/4, time.Second)}
+	for {
+		led := false
+		err := e.locker.Do(ctx, e.key, func(term context.Context) error {
+			stop, err := e.announce(term)
+			if err != nil {
+				return err
+			}
+			defer stop()
+			e.mu.Lock()
+			c.term, led = term, true
+			e.mu.Unlock()
+			return fn(term)
+		}, lock.WithMaxHold(0))
+		transient := errors.Is(err, lock.ErrUnavailable) || errors.Is(err, lock.ErrBusy) || errors.Is(err, lock.ErrFull) || errors.Is(err, lock.ErrLost)
+		if led || !transient {
+			return err
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
