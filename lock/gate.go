@@ -46,12 +46,12 @@ type place struct {
 	follows  bool
 	admitted chan error
 	freed    chan struct{} // signalled when a local permit comes back
+	withdraw func()        // set by holdBackReaders
 }
 
-// enter returns once the caller may ask the driver for key.
-func (a *attempt) enter(key string) (*place, error) {
-	l := a.locker
-	p := &place{key: key, mode: a.mode(), permits: a.config.permits, patient: a.config.wait != 0}
+// enter returns once the caller may ask the driver for p's key.
+func (a *attempt) enter(p *place) error {
+	l, key := a.locker, p.key
 	if p.mode == permit {
 		p.freed = make(chan struct{}, 1)
 	}
@@ -62,22 +62,23 @@ func (a *attempt) enter(key string) (*place, error) {
 		p.follows = p.patient && p.mode == exclusive && l.recent.has(key)
 		l.gates[key] = new(gate).ask(p)
 		l.mu.Unlock()
-		return p, nil
+		return nil
 	}
+	behindReader := len(g.holders) > 0 && g.holders[0].mode == shared || g.asking != nil && g.asking.mode == shared
 	p.admitted = make(chan error, 1)
 	p.waiting = g.waiters.PushBack(p)
 	l.advance(key, g)
 	l.mu.Unlock()
+	if behindReader && p.patient {
+		a.holdBackReaders(p)
+	}
 
 	var err error
 	timeout, limit := a.timeout(0), a.timeout(a.grace())
 	for err == nil {
 		select {
 		case err := <-p.admitted:
-			if err != nil {
-				return nil, err
-			}
-			return p, nil
+			return err
 		case <-timeout:
 			l.mu.Lock()
 			if p.waiting != nil {
@@ -95,7 +96,7 @@ func (a *attempt) enter(key string) (*place, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.leave(p)
-	return nil, err
+	return err
 }
 
 // The rest is called with the locker's mutex held.

@@ -10,15 +10,16 @@ import (
 // tryRoomWait is how long even a try waits for room, which says nothing of its key.
 const tryRoomWait = time.Second
 
-// withRoom repeats take while the driver has no room for another lock.
-func (a *attempt) withRoom(take func() (*use, error)) (*use, error) {
-	u, err := take()
+// withRoom repeats take while the driver has no room for another lock. It tells
+// take when there has been none for tryRoomWait on end.
+func (a *attempt) withRoom(take func(stalled bool) (*use, error)) (*use, error) {
+	u, err := take(false)
 	if !errors.Is(err, ErrFull) {
 		return u, err
 	}
 	l, offered, since := a.locker, make(chan struct{}, 1), time.Now()
 	backoff := pause.Backoff{Max: pollInterval} // for room that another locker frees
-	for errors.Is(err, ErrFull) {
+	for full := since; errors.Is(err, ErrFull); {
 		waited := time.Since(since)
 		// A caller that holds locks may be waiting for others who wait for it.
 		if a.remaining(time.Hour) == 0 && waited > tryRoomWait || len(a.held) > 0 && waited > a.config.ttl {
@@ -36,10 +37,27 @@ func (a *attempt) withRoom(take func() (*use, error)) (*use, error) {
 		l.cramped.Remove(place)
 		l.mu.Unlock()
 		if err = a.ctx.Err(); err == nil {
-			u, err = take()
+			asked := time.Now()
+			stalled := asked.Sub(full) > tryRoomWait
+			if u, err = take(stalled); stalled || time.Since(asked) > tryRoomWait {
+				full = time.Now()
+			}
 		}
 	}
 	return u, err
+}
+
+// othersWaitHolding reports whether another caller waits with locks in hand.
+func (a *attempt) othersWaitHolding() bool {
+	l := a.locker
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for other := range l.attempts {
+		if other != a && len(other.held) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // offerRoom wakes the first caller that waits for room. The mutex is held.

@@ -176,12 +176,12 @@ func (t *ticket) leave() {
 	}
 }
 
-// holdBackReaders takes a ticket for a writer that is kept waiting, and returns
-// a function that withdraws it. The writer itself waits for no ticket.
-func (a *attempt) holdBackReaders(p *place) (withdraw func()) {
+// holdBackReaders takes a ticket for a writer that is kept waiting, and sets
+// p.withdraw to give it up. The writer itself waits for no ticket.
+func (a *attempt) holdBackReaders(p *place) {
 	q, ok := a.locker.client.(driver.Queue)
-	if !ok || a.config.fair || p.mode != exclusive {
-		return func() {}
+	if !ok || a.config.fair || p.mode != exclusive || p.withdraw != nil {
+		return
 	}
 	notice := *a // the writer goes on changing its own
 	notice.ctx, notice.cancel = context.WithCancelCause(a.ctx)
@@ -201,7 +201,7 @@ func (a *attempt) holdBackReaders(p *place) (withdraw func()) {
 			t.leave()
 		}
 	})
-	return func() {
+	p.withdraw = func() {
 		if notice.cancel(nil); !timer.Stop() {
 			<-done
 		}

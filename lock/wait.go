@@ -27,16 +27,30 @@ func (a *attempt) take(key string) (*use, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer t.leave()
+	defer func() { t.leave() }()
 	// Nor for room: those behind it at the gate may be the ones who take it up.
-	return a.withRoom(func() (*use, error) { return a.pass(key) })
+	return a.withRoom(func(stalled bool) (*use, error) {
+		// Whoever takes up the room may be waiting behind this ticket.
+		if stalled && t != nil && a.othersWaitHolding() {
+			t.leave()
+			if t, err = a.queue(key); err != nil {
+				return nil, err
+			}
+		}
+		return a.pass(key)
+	})
 }
 
 // pass goes through the gate to the driver.
 func (a *attempt) pass(key string) (*use, error) {
 	l := a.locker
-	p, err := a.enter(key)
-	if err != nil {
+	p := &place{key: key, mode: a.mode(), permits: a.config.permits, patient: a.config.wait != 0}
+	defer func() { // last, so that the hold is renewed meanwhile
+		if p.withdraw != nil {
+			p.withdraw()
+		}
+	}()
+	if err := a.enter(p); err != nil {
 		return nil, err
 	}
 	h, err := a.wait(p)
@@ -57,15 +71,11 @@ func (a *attempt) pass(key string) (*use, error) {
 func (a *attempt) wait(p *place) (*hold, error) {
 	l := a.locker
 	backoff := pause.Backoff{Max: pollInterval}
-	var withdraw func()
 	for queue := p.follows; ; queue = true {
 		var wait time.Duration
 		if queue {
 			wait = a.remaining(serverWait)
-		}
-		if queue && withdraw == nil {
-			withdraw = a.holdBackReaders(p)
-			defer withdraw()
+			a.holdBackReaders(p)
 		}
 		start := time.Now()
 		h, err := a.ask(p, wait)

@@ -1,0 +1,99 @@
+package lock_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/lock/driver"
+	"github.com/sqllock/sqllock/lock/memory"
+)
+
+// cramped is a way to a memory store with room for one lease, like forupdate on
+// a pool of three.
+type cramped struct {
+	driver.Client
+	driver.Queue
+	taken atomic.Bool
+}
+
+func newCramped(store driver.Driver) *cramped {
+	client, _ := store.Open()
+	return &cramped{Client: client, Queue: client.(driver.Queue)}
+}
+
+func (c *cramped) Open() (driver.Client, error) { return c, nil }
+
+func (c *cramped) Acquire(ctx context.Context, r driver.Request) (driver.Grant, error) {
+	if r.With != nil {
+		return c.Client.Acquire(ctx, r)
+	}
+	if c.taken.Swap(true) {
+		return nil, driver.ErrFull
+	}
+	g, err := c.Client.Acquire(ctx, r)
+	c.taken.Store(err == nil)
+	return crampedGrant{g, c}, err
+}
+
+type crampedGrant struct {
+	driver.Grant
+	in *cramped
+}
+
+func (g crampedGrant) Release(ctx context.Context) error {
+	defer g.in.taken.Store(false)
+	return g.Grant.Release(ctx)
+}
+
+func TestATicketWithoutRoomDoesNotBlockTheCallerThatHasIt(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		store := memory.New()
+		l := newLocker(t, newCramped(store), lock.Fair(), lock.WithWait(time.Minute))
+		blocker := acquire(t, newLocker(t, store), "b")
+		results := make(chan error, 2)
+		go func() { results <- l.DoAll(t.Context(), []string{"a", "b", "c"}, nothing) }()
+		synctest.Wait()
+		go func() { results <- l.Do(t.Context(), "c", nothing) }()
+		synctest.Wait()
+		require.NoError(t, blocker.Release(t.Context()))
+		require.NoError(t, <-results)
+		require.NoError(t, <-results)
+	})
+}
+
+func TestTicketsKeepTheirOrderWhileThereIsNoRoom(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		l := newLocker(t, newCramped(memory.New()), lock.Fair())
+		holder := acquire(t, l, "other")
+		order := make(chan int, 5)
+		for i := range cap(order) {
+			go func() { _ = l.Do(t.Context(), "k", func(context.Context) error { order <- i; return nil }) }()
+			time.Sleep(700 * time.Millisecond)
+		}
+		require.NoError(t, holder.Release(t.Context()))
+		for i := range cap(order) {
+			require.Equal(t, i, <-order)
+		}
+	})
+}
+
+func TestAWriterBehindItsOwnLockersReaderHoldsOthersBack(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		store := memory.New()
+		l, other := newLocker(t, store), newLocker(t, store)
+		reader := acquire(t, l, "k", lock.Shared())
+		wrote := make(chan error, 1)
+		go func() { wrote <- l.Do(t.Context(), "k", nothing) }()
+		time.Sleep(101 * time.Millisecond)
+		require.ErrorIs(t, other.TryDo(t.Context(), "k", nothing, lock.Shared()), lock.ErrBusy)
+		require.NoError(t, reader.Release(t.Context()))
+		require.NoError(t, <-wrote)
+		require.NoError(t, other.TryDo(t.Context(), "k", nothing, lock.Shared()))
+	})
+}
