@@ -92,10 +92,16 @@ func (e *Election) Run(ctx context.Context, fn func(context.Context) error) erro
 	}
 	defer e.withdraw(c)
 	for {
-		switch err := e.serve(ctx, c, fn); {
+		foreign := false // the loss that fn returned is another lock's
+		err := e.serve(ctx, c, func(term context.Context) error {
+			err := fn(term)
+			foreign = errors.Is(err, lock.ErrLost) && term.Err() == nil
+			return err
+		})
+		switch {
 		case ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)) || errors.Is(err, lock.ErrLost)):
 			return nil
-		case !errors.Is(err, lock.ErrLost):
+		case foreign || !errors.Is(err, lock.ErrLost):
 			return err
 		}
 	}

@@ -152,3 +152,16 @@ func TestGocronRunsJobsOnTheLeaderAlone(t *testing.T) {
 		}
 	})
 }
+
+func TestRunReturnsTheLossOfAnotherLock(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		terms := 0
+		err := candidate(t, tg, "a").Run(t.Context(), func(context.Context) error {
+			if terms++; terms > 1 {
+				return errors.New("it campaigned again")
+			}
+			return lock.ErrLost
+		})
+		require.ErrorIs(t, err, lock.ErrLost)
+	})
+}
