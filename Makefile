@@ -8,13 +8,25 @@ MODULES := . integration $(patsubst %/go.mod,%,$(wildcard contrib/go.mod))
 override RUN := $(value RUN)
 export RUN PKG TESTFLAGS
 
-.PHONY: test test-oldest servers lint bin/withservers
+.PHONY: test test-oldest chaos soak bench servers lint bin/withservers
 
 test-oldest: OLDEST := -oldest
 
 test test-oldest: bin/withservers
 	@scripts/install-servers $(OLDEST)
 	@exec bin/withservers $(OLDEST) -- scripts/test $(if $(RUN)$(PKG),integration,$(MODULES))
+
+FAULTS := 1000
+SEED := 0
+SOAK := 10m
+
+chaos: ARGS = ./chaos -v -parallel 24 -faults $(FAULTS) -seed $(SEED)
+soak: ARGS = ./chaos -v -run TestSoak -soak $(SOAK)
+bench: ARGS = -p 1 ./bench ./orders ./cron -run '^$$' -bench "$${RUN:-.}" -benchtime 1x
+
+chaos soak bench: bin/withservers
+	@scripts/install-servers
+	@exec bin/withservers -- go test -C integration -count=1 -timeout 2h $(ARGS)
 
 servers: bin/withservers
 	@scripts/install-servers >&2

@@ -113,6 +113,9 @@ func (p *Process) Send(line string) {
 	require.NoError(p.t, err, "writing to %s", p)
 }
 
+// Tell is Send to a child that may have died.
+func (p *Process) Tell(line string) { _, _ = io.WriteString(p.stdin, line+"\n") }
+
 // Kill sends SIGKILL and returns when the child is dead.
 func (p *Process) Kill() {
 	p.child.Signal(syscall.SIGKILL)

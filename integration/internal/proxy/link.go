@@ -96,7 +96,7 @@ func (l *link) dial() *net.TCPConn {
 		return nil
 	}
 	var dialer net.Dialer
-	conn, err := dialer.DialContext(l.ctx, "tcp", l.proxy.target)
+	conn, err := dialer.DialContext(l.ctx, "tcp", *l.proxy.target.Load())
 	if err != nil {
 		l.proxy.pass(l.ctx, replies, time.Now())
 		return nil

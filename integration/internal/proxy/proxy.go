@@ -15,7 +15,7 @@ import (
 // goroutine. Faults combine, and apply to current and new connections until
 // [Proxy.Heal].
 type Proxy struct {
-	target     string
+	target     atomic.Pointer[string]
 	listener   net.Listener
 	running    sync.WaitGroup
 	roundTrips atomic.Int64
@@ -33,11 +33,11 @@ func Start(t testing.TB, targetAddr string) *Proxy {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	p := &Proxy{
-		target:   targetAddr,
 		listener: listener,
 		links:    map[*link]struct{}{},
 		changed:  make(chan struct{}),
 	}
+	p.target.Store(&targetAddr)
 	ctx, cancel := context.WithCancel(context.Background())
 	p.running.Go(func() { p.accept(ctx) })
 	t.Cleanup(func() {
@@ -80,4 +80,10 @@ func (p *Proxy) accept(ctx context.Context) {
 			l.finish()
 		})
 	}
+}
+
+// Retarget resets every connection, and sends new ones to another server.
+func (p *Proxy) Retarget(addr string) {
+	p.target.Store(&addr)
+	p.Reset()
 }

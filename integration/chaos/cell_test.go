@@ -1,0 +1,227 @@
+package chaos
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/integration/internal/proc"
+	"github.com/sqllock/sqllock/integration/internal/proxy"
+	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/reaper"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+// patience bounds the harness's own waits, and never one that it is checking.
+const patience = 40 * time.Second
+
+// A cell is three workers on one database, each behind a proxy of its own, and
+// an aggressive reaper.
+type cell struct {
+	t       *testing.T
+	target  target.Target
+	spec    spec
+	random  *rand.Rand
+	members [3]*member
+	links   []*proxy.Proxy // the members', then the harness's
+	admin   target.Client
+	readers sync.WaitGroup
+
+	mu     sync.Mutex
+	events []event
+	moved  map[string]int64 // by workload, when it last succeeded
+	log    []string         // the faults so far
+}
+
+type member struct {
+	*proc.Process
+	url   string
+	link  *proxy.Proxy
+	at    chan struct{}
+	moved int64 // under cell.mu
+}
+
+func newCell(t *testing.T, tg target.Target, seed uint64, s spec) *cell {
+	s.Strategy = cmp.Or(s.Strategy, tg.Strategy)
+	if s.Workloads == nil {
+		s.Hold, s.Rest = 30*time.Millisecond, 3*time.Second
+		s.Workloads = slices.DeleteFunc(slices.Clone(allWorkloads), func(name string) bool {
+			return name == "leader" && tg.Strategy == "forupdate" && tg.Kind.IsPostgres()
+		})
+	}
+	c := &cell{t: t, target: tg, spec: s, random: rand.New(rand.NewPCG(seed, uint64(len(tg.Strategy)))), moved: map[string]int64{}}
+	t.Cleanup(c.readers.Wait)
+	for i := range c.members {
+		own := c.link()
+		c.members[i] = &member{url: own.URL(), at: make(chan struct{}, 10)}
+		if c.links != nil {
+			c.members[i].link = c.links[i]
+		}
+	}
+	c.admin = c.link().Connect(t, sqldb.WithLogger(slog.New(slog.DiscardHandler)))
+	for _, statement := range schema {
+		c.admin.MustExec(t, statement)
+	}
+	for _, name := range registers {
+		c.admin.MustExec(t, "INSERT INTO registers VALUES (?, 0)", name)
+	}
+	c.readers.Go(func() { _ = reaper.Run(t.Context(), c.admin.Handle, 100*time.Millisecond) })
+	for _, m := range c.members {
+		c.launch(m)
+	}
+	require.NoError(t, c.awaitProgress(now(), patience, c.members[:]...))
+	return c
+}
+
+func (c *cell) link() target.Target {
+	if c.target.Kind == target.SQLite {
+		return c.target
+	}
+	tg, link := c.target.ForQueries().Proxied(c.t)
+	c.links = append(c.links, link)
+	return tg
+}
+
+func (c *cell) launch(m *member) {
+	s := c.spec
+	s.URL, s.Seed = m.url, c.random.Uint64()
+	arg, _ := json.Marshal(s)
+	p := proc.Start(c.t, "worker", string(arg))
+	m.Process = p
+	c.readers.Go(func() {
+		for {
+			line, err := p.Await("{", time.Hour)
+			var e event
+			if err != nil || json.Unmarshal([]byte(line), &e) != nil {
+				return
+			}
+			c.record(m, e)
+		}
+	})
+}
+
+func (c *cell) record(m *member, e event) {
+	if e.Type == "at" {
+		m.at <- struct{}{}
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.events = append(c.events, e)
+	if e.Type == "return" && e.Err == "" {
+		// From, where there is one, shows that the lock itself was granted anew.
+		began := cmp.Or(e.From, e.Return)
+		c.moved[e.Workload], m.moved = max(c.moved[e.Workload], began), max(m.moved, began)
+	}
+}
+
+// arm returns once the member has reached the point.
+func (c *cell) arm(m *member, point, action string) error {
+	m.Send(point + " " + action)
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		c.wake()
+		select {
+		case <-m.at:
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
+	return fmt.Errorf("%s never reached the point %q", m, point)
+}
+
+func (c *cell) wake() {
+	for _, m := range c.members {
+		m.Tell("wake")
+	}
+}
+
+// awaitProgress waits until every workload, and each of the members, has
+// succeeded after since.
+func (c *cell) awaitProgress(since int64, limit time.Duration, members ...*member) error {
+	return c.await(since, limit, func() (stuck []string) {
+		for _, name := range c.spec.Workloads {
+			if c.moved[name] <= since {
+				stuck = append(stuck, name)
+			}
+		}
+		for _, m := range members {
+			if m.moved <= since {
+				stuck = append(stuck, m.String())
+			}
+		}
+		return stuck
+	})
+}
+
+// await goes on past the limit, to tell slow from stuck.
+func (c *cell) await(since int64, limit time.Duration, stuck func() []string) error {
+	var late []string
+	for n := 0; ; n++ {
+		if n%100 == 0 {
+			c.wake() // again, for an operation that a dead connection has failed
+		}
+		time.Sleep(10 * time.Millisecond)
+		took := time.Duration(now() - since)
+		c.mu.Lock()
+		names := stuck()
+		c.mu.Unlock()
+		if late == nil && took > limit && len(names) > 0 {
+			late = names
+		}
+		switch {
+		case len(names) == 0 && late == nil:
+			return nil
+		case len(names) == 0 || took > limit+patience/4:
+			return fmt.Errorf("no progress within %v by %q; after %v, by %q\n%s", limit, late, took.Round(time.Millisecond), names, c.timeline(since, late))
+		}
+	}
+}
+
+func (c *cell) timeline(since int64, workloads []string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var lines strings.Builder
+	at := func(t int64) time.Duration { return time.Duration(cmp.Or(t, since) - since).Round(time.Millisecond) }
+	for _, e := range c.events {
+		if e.Return > since-int64(ttl) && slices.Contains(workloads, e.Workload) {
+			fmt.Fprintf(&lines, "%s: called %v, granted %v, returned %v %s\n", e.Workload, at(e.Call), at(e.From), at(e.Return), e.Err)
+		}
+	}
+	return lines.String()
+}
+
+// stop ends the workers and returns what they and the database have recorded.
+func (c *cell) stop() *history {
+	for _, m := range c.members {
+		m.Kill()
+	}
+	// A commit may still be on its way.
+	require.Eventually(c.t, func() bool {
+		return !slices.ContainsFunc(c.members[:], func(m *member) bool { return m.link != nil && m.link.Open() > 0 })
+	}, patience, 10*time.Millisecond)
+	return c.snapshot()
+}
+
+// snapshot takes the events after the tables, so each row has its call.
+func (c *cell) snapshot() *history {
+	h := &history{cutoff: now()}
+	require.Eventually(c.t, func() bool {
+		ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+		defer cancel()
+		return h.load(ctx, c) == nil // the pool's idle connections may be dead
+	}, patience, 10*time.Millisecond)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	h.events = slices.Clone(c.events)
+	return h
+}

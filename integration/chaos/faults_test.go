@@ -1,0 +1,168 @@
+package chaos
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sqllock/sqllock/integration/internal/proxy"
+	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/internal/dburl"
+)
+
+// recovery is how soon after a fault heals everything must have moved.
+const recovery = ttl + 2*time.Second
+
+// A fault strikes one member, lasts for about d, and has healed on return.
+type fault struct {
+	name       string
+	needServer bool
+	inject     func(c *cell, m *member, d time.Duration) error
+}
+
+var faults = []fault{
+	{name: "kill -9 of a holder", inject: kill(holding)},
+	{name: "kill -9 of a waiter", inject: kill(waiting)},
+	{name: "kill -9 in a guarded transaction", inject: kill(guarded)},
+	{name: "SIGSTOP of a holder", inject: freeze(holding)},
+	{name: "SIGSTOP of a waiter", inject: freeze(waiting)},
+	{name: "SIGSTOP in a guarded transaction", inject: freezeInTransaction},
+	{name: "pool exhausted", inject: exhaustPool},
+	{name: "silent drop", needServer: true, inject: onLink((*proxy.Proxy).Drop)},
+	{name: "requests dropped", needServer: true, inject: onLink((*proxy.Proxy).DropRequests)},
+	{name: "replies dropped", needServer: true, inject: onLink((*proxy.Proxy).DropReplies)},
+	{name: "delay", needServer: true, inject: onLink(func(p *proxy.Proxy) { p.Delay(150 * time.Millisecond) })},
+	{name: "reset", needServer: true, inject: atOnce(func(_ *cell, m *member) error { m.link.Reset(); return nil })},
+	{name: "reply lost", needServer: true, inject: atOnce(loseReplies)},
+	{name: "sessions terminated", needServer: true, inject: atOnce(terminateSessions)},
+}
+
+func faultsFor(tg target.Target) []fault {
+	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return f.needServer && tg.Kind == target.SQLite })
+}
+
+// strike injects a fault and checks the recovery.
+func (c *cell) strike(f fault) error {
+	m := c.members[c.random.IntN(len(c.members))]
+	d := ttl/4 + time.Duration(c.random.Int64N(int64(ttl*5/4)))
+	c.log = append(c.log, fmt.Sprintf("%s, on %s, for %v", f.name, m, d.Round(time.Millisecond)))
+	before := m.Process
+	if err := f.inject(c, m, d); err != nil {
+		return err
+	}
+	survivors := slices.DeleteFunc(slices.Clone(c.members[:]), func(other *member) bool { return other == m && m.Process != before })
+	if err := c.awaitProgress(now(), recovery, survivors...); err != nil {
+		return err
+	}
+	return c.await(now(), patience, func() []string { // a replacement is up before the next fault
+		if m.moved == 0 {
+			return []string{m.String()}
+		}
+		return nil
+	})
+}
+
+type injection = func(c *cell, m *member, d time.Duration) error
+
+func kill(point string) injection {
+	return func(c *cell, m *member, _ time.Duration) error {
+		err := c.arm(m, point, "kill")
+		m.Kill()
+		c.mu.Lock()
+		m.moved = 0
+		c.mu.Unlock()
+		c.launch(m)
+		return err
+	}
+}
+
+func freeze(point string) injection {
+	return func(c *cell, m *member, d time.Duration) error {
+		err := c.arm(m, point, "stop")
+		time.Sleep(d)
+		m.Continue()
+		return err
+	}
+}
+
+// freezeInTransaction stays frozen until the others have got past it, which takes
+// one TTL for the lease and one for the guard.
+func freezeInTransaction(c *cell, m *member, d time.Duration) error {
+	if c.target.Kind == target.SQLite { // it has the one write lock
+		return freeze(guarded)(c, m, d)
+	}
+	defer m.Continue()
+	if err := c.arm(m, guarded, "stop"); err != nil {
+		return err
+	}
+	return c.awaitProgress(now(), 2*ttl+recovery)
+}
+
+func exhaustPool(c *cell, m *member, d time.Duration) error {
+	err := c.arm(m, holding, "tell")
+	m.Send("exhaust")
+	time.Sleep(d)
+	m.Send("heal")
+	return err
+}
+
+func onLink(start func(*proxy.Proxy)) injection {
+	return func(c *cell, m *member, d time.Duration) error {
+		err := c.arm(m, guarded, "tell")
+		start(m.link)
+		time.Sleep(d)
+		m.link.Heal()
+		return err
+	}
+}
+
+func atOnce(do func(*cell, *member) error) injection {
+	return func(c *cell, m *member, _ time.Duration) error {
+		if err := c.arm(m, guarded, "tell"); err != nil {
+			return err
+		}
+		return do(c, m)
+	}
+}
+
+// loseReplies loses the reply to a commit, then to whatever comes next, three times.
+func loseReplies(c *cell, m *member) error {
+	commit := []byte("COMMIT")
+	if c.target.Kind.IsPostgres() {
+		commit = []byte("commit\x00")
+	}
+	for _, match := range [][]byte{commit, nil, nil, nil} {
+		select {
+		case <-m.link.LoseReply(match):
+		case <-time.After(patience):
+			return fmt.Errorf("%s sent no %q", m, match)
+		}
+	}
+	return nil
+}
+
+// terminateSessions ends every session of the cell, the holders' among them.
+func terminateSessions(c *cell, _ *member) error {
+	ctx, cancel := context.WithTimeout(c.t.Context(), patience)
+	defer cancel()
+	db, err := dburl.Open(c.target.ForQueries().URL())
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if c.target.Kind.IsPostgres() {
+		_, err = db.ExecContext(ctx, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = current_user AND pid <> pg_backend_pid()")
+		return err
+	}
+	db.SetMaxOpenConns(1)
+	var ids string
+	if err := db.QueryRowContext(ctx, "SELECT GROUP_CONCAT(id) FROM information_schema.processlist WHERE id <> CONNECTION_ID()").Scan(&ids); err != nil {
+		return err
+	}
+	for id := range strings.SplitSeq(ids, ",") {
+		_, _ = db.ExecContext(ctx, "KILL "+id) // it may have gone
+	}
+	return nil
+}

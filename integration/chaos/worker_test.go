@@ -1,0 +1,177 @@
+package chaos
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sqllock/sqllock/internal/dburl"
+	"github.com/sqllock/sqllock/lock"
+)
+
+const (
+	ttl      = 2 * time.Second
+	poolSize = 24
+)
+
+// The points at which a worker can be told to meet a fault.
+const (
+	waiting = "waiting"
+	holding = "holding"
+	guarded = "guarded" // between a transaction's read and its write
+)
+
+// A spec tells a worker process what to do.
+type spec struct {
+	URL, Strategy string
+	Workloads     []string
+	Hold, Rest    time.Duration // the longest time under a lock, and between operations
+	Seed          uint64
+	Unguarded     bool
+}
+
+// An event is a line of a worker's output.
+type event struct {
+	Type     string // "at", "call", "return" or "effect"
+	Workload string
+	ID       string           `json:",omitempty"`
+	Keys     []string         `json:",omitempty"`
+	Write    bool             `json:",omitempty"`
+	Call     int64            `json:",omitempty"`
+	From, To int64            `json:",omitempty"` // held throughout, if Err is empty
+	Sent     int64            `json:",omitempty"` // the commit
+	Return   int64            `json:",omitempty"`
+	Read     map[string]int64 `json:",omitempty"`
+	Acked    bool             `json:",omitempty"`
+	Value    string           `json:",omitempty"`
+	Err      string           `json:",omitempty"`
+}
+
+// now is a monotonic clock that all the processes share.
+func now() int64 {
+	var t unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t)
+	return t.Nano()
+}
+
+func emit(e event) {
+	line, _ := json.Marshal(e)
+	fmt.Println(string(line))
+}
+
+type worker struct {
+	spec
+	db     dburl.Database
+	locker *lock.Locker
+
+	mu            sync.Mutex
+	random        *rand.Rand
+	point, action string
+	woken         chan struct{}
+}
+
+// workerProcess runs until it is killed. Its input lines are "POINT ACTION", where
+// the action is stop, kill or tell; "exhaust" and "heal" for its pool; and "wake".
+func workerProcess(args []string) (err error) {
+	w := &worker{woken: make(chan struct{})}
+	if err := json.Unmarshal([]byte(args[0]), &w.spec); err != nil {
+		return err
+	}
+	w.random = rand.New(rand.NewPCG(w.Seed, 0))
+	if w.db, err = dburl.Open(w.URL); err != nil {
+		return err
+	}
+	w.db.SetMaxOpenConns(poolSize)
+	w.db.SetMaxIdleConns(poolSize)
+	d, err := openDriver(w.db, w.Strategy)
+	if err != nil {
+		return err
+	}
+	if w.locker, err = lock.New(d, lock.WithTTL(ttl)); err != nil {
+		return err
+	}
+	for _, name := range w.Workloads {
+		if err := w.start(name); err != nil {
+			return err
+		}
+	}
+
+	heal := func() {}
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		switch first, action, _ := strings.Cut(lines.Text(), " "); first {
+		case "exhaust":
+			heal = w.exhaust()
+		case "wake":
+			w.mu.Lock()
+			close(w.woken)
+			w.woken = make(chan struct{})
+			w.mu.Unlock()
+		case "heal":
+			heal()
+		default:
+			w.mu.Lock()
+			w.point, w.action = first, action
+			w.mu.Unlock()
+		}
+	}
+	return nil
+}
+
+func (w *worker) exhaust() (heal func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	for range 2 * poolSize {
+		go func() {
+			if conn, err := w.db.Conn(ctx); err == nil {
+				<-ctx.Done()
+				conn.Close()
+			}
+		}()
+	}
+	return cancel
+}
+
+func (w *worker) reach(point string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.point != point {
+		return
+	}
+	w.point = ""
+	emit(event{Type: "at"})
+	if signal, ok := map[string]syscall.Signal{"stop": syscall.SIGSTOP, "kill": syscall.SIGKILL}[w.action]; ok {
+		_ = syscall.Kill(os.Getpid(), signal)
+		time.Sleep(10 * time.Millisecond) // another thread may be the one to take the signal
+	}
+}
+
+func (w *worker) intN(n int) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.random.IntN(n)
+}
+
+func (w *worker) pause(limit time.Duration) { time.Sleep(time.Duration(w.intN(int(limit) + 1))) }
+
+// rest keeps the load light between faults. The harness ends it for all the
+// workers at once when it wants contention, or progress.
+func (w *worker) rest(woken <-chan struct{}) {
+	select {
+	case <-woken:
+	case <-time.After(time.Duration(w.intN(int(w.Rest) + 1))):
+	}
+}
+
+func (w *worker) alarm() <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.woken
+}
