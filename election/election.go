@@ -11,6 +11,7 @@ import (
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/host"
 	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/lock/driver"
 	"github.com/sqllock/sqllock/sqldb"
@@ -44,6 +45,7 @@ type candidacy struct {
 	done   chan struct{}
 	// oneTerm means that it is over once its term is, though it may still be tidying up.
 	oneTerm bool
+	reached bool            // a primary has answered
 	term    context.Context // the latest; under Election.mu
 }
 
@@ -216,6 +218,10 @@ func (e *Election) withdraw(c *candidacy) {
 func (e *Election) serve(ctx context.Context, c *candidacy, fn func(context.Context) error) error {
 	backoff := pause.Backoff{Max: min(e.locker.TTL()/4, time.Second)}
 	for {
+		if !c.reached {
+			_, err := e.Leader(ctx)
+			c.reached = err == nil || errors.Is(err, ErrNoLeader)
+		}
 		led := false
 		err := e.locker.Do(ctx, e.key, func(term context.Context) error {
 			stop, err := e.announce(term)
@@ -229,7 +235,8 @@ func (e *Election) serve(ctx context.Context, c *candidacy, fn func(context.Cont
 			return fn(term)
 		}, lock.WithMaxHold(0))
 		transient := errors.Is(err, lock.ErrUnavailable) || errors.Is(err, lock.ErrBusy) || errors.Is(err, lock.ErrFull) || errors.Is(err, lock.ErrLost)
-		if led || !transient {
+		failover := c.reached && errors.Is(err, store.ErrReplica)
+		if led || !transient && !failover {
 			return err
 		}
 		if err := backoff.Wait(ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/reap"
+	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 )
@@ -293,7 +294,9 @@ func (l *loop) done(j *job, v *view, err error, update func()) {
 	if update(); errors.Is(err, ErrUnknownJob) {
 		v.state = nil // its row has gone, and is to be made again
 	}
-	fatal := errors.Is(err, lock.ErrClosed) || errors.Is(err, errAbandoned) || permanent(err) && !l.proven
+	// The server was a primary when Run began, so a replica is a failover under way.
+	refused := permanent(err) && !l.proven && !errors.Is(err, store.ErrReplica)
+	fatal := refused || errors.Is(err, lock.ErrClosed) || errors.Is(err, errAbandoned)
 	l.mu.Unlock()
 	switch {
 	case fatal:
