@@ -77,6 +77,13 @@ func (c *Conn) prepare(ctx context.Context, text string, values []any) (*sql.Stm
 	return c.prepared[text], nil
 }
 
+func (c *Conn) closePrepared() {
+	for _, prepared := range c.prepared {
+		_ = prepared.Close()
+	}
+	c.prepared = nil
+}
+
 func (c *Conn) watch(ctx context.Context) (stop func()) {
 	if c.wire.Interrupt == nil {
 		return func() {}
@@ -148,6 +155,9 @@ func (c *Conn) close() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		c.broken = c.restore(ctx) != nil || c.broken
+	}
+	if c.broken && c.pool.Dialect == stmt.SQLite {
+		c.closePrepared() // until then SQLite keeps the connection, and its write lock
 	}
 	if c.broken {
 		_ = c.raw.Raw(func(any) error {

@@ -125,11 +125,8 @@ func (c *Conn) restore(ctx context.Context) error {
 		return nil
 	}
 	stop := c.watch(ctx)
-	for _, prepared := range c.prepared {
-		_ = prepared.Close()
-	}
+	c.closePrepared()
 	stop()
-	c.prepared = nil
 	if c.pool.Dialect == stmt.SQLite {
 		_, err := c.raw.ExecContext(ctx, "PRAGMA busy_timeout = "+strconv.FormatInt(c.saved[0].(int64), 10)) // pragmas take no parameters
 		return err
