@@ -15,10 +15,9 @@ import (
 )
 
 var (
-	blockers   = statement("blockers")
-	writers    = statement("writers")
-	readDirty  = statement("read_dirty")
-	endSession = statement("end_session")
+	blockers  = statement("blockers")
+	writers   = statement("writers")
+	readDirty = statement("read_dirty")
 )
 
 // evictInterval spaces out later looks, for former holders queued behind the first.
@@ -81,7 +80,7 @@ func evict(ctx context.Context, s *store.Store, k held.Key) (refusal error) {
 			return err
 		}
 		for _, id := range sessions {
-			if _, err = c.Exec(ctx, endSession, id); err == nil {
+			if err = c.EndSession(ctx, id); err == nil {
 				s.Logger().Warn("sqllock: ended the session of a former holder that blocked the guard", "key", k.Name, "session", id)
 			} else if still, _ := formerHolders(ctx, c, s.Dialect(), k); store.Is(err, store.Rejected) && slices.Contains(still, id) {
 				refusal = fmt.Errorf("sqllock: database session %d, of a former holder, has blocked the guard for %v and could not be ended: %w", id, k.TTL, err)

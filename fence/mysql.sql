@@ -20,6 +20,3 @@ SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
 
 -- name: writers(key, after, before)
 SELECT owner, session_id, expire_time FROM sqllock_fences WHERE lock_key = :key OR (lock_key > :after AND lock_key < :before);
-
--- name: end_session(id)
-KILL CONNECTION :id;

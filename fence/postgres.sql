@@ -35,6 +35,3 @@ WITH guards AS (
 SELECT DISTINCT theirs.pid::bigint FROM guards AS mine, guards AS theirs
 WHERE mine.owner = :owner_tag::bigint AND theirs.owner <> mine.owner AND (mine.owner | theirs.owner) & 1 = 1
   AND theirs.pid = ANY (pg_blocking_pids(mine.pid));
-
--- name: end_session(id)
-SELECT pg_terminate_backend(:id::int);

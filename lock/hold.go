@@ -31,6 +31,7 @@ type hold struct {
 	err     error     // why it was lost
 	uses    []*use
 	expiry  *time.Timer
+	revoked bool // by the store
 	freed   bool
 }
 
@@ -70,6 +71,7 @@ func (h *hold) call(ctx context.Context, fn func(context.Context) error) error {
 	if errors.Is(err, ErrLost) {
 		h.locker.mu.Lock()
 		defer h.locker.mu.Unlock()
+		h.revoked = true
 		h.lose(err)
 	}
 	return err

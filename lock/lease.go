@@ -43,6 +43,25 @@ func FromContext(ctx context.Context) (*Lease, bool) {
 // or lost; after a loss, context.Cause wraps [ErrLost].
 func (l *Lease) Context() context.Context { return l.ctx }
 
+// Expiry returns when another caller could have one of the context's keys if
+// nothing were renewed from now on. It is in the past once one is known to be gone.
+func (l *Lease) Expiry() (first time.Time) {
+	for ; l != nil; l = l.outer {
+		l.locker.mu.Lock()
+		for _, u := range l.uses {
+			t := u.sent.Add(u.ttl)
+			if u.revoked || u.freed {
+				t = u.sent
+			}
+			if first.IsZero() || t.Before(first) {
+				first = t
+			}
+		}
+		l.locker.mu.Unlock()
+	}
+	return first
+}
+
 // A token is shared by the holds that were acquired together, and by whoever
 // re-enters them.
 type token struct {

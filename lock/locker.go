@@ -59,7 +59,7 @@ type Locker struct {
 	unfreed  int                // holds, live or not, that the driver has not been given back
 	gates    map[string]*gate
 	tickets  map[string]*ticket // by id
-	cramped  list.List          // of chan struct{}: callers waiting for room
+	cramped  list.List          // of cramped
 	recent   contention
 	sweeper  *time.Timer
 	sweepAt  time.Time // zero when no sweep is due

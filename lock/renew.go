@@ -97,6 +97,7 @@ func (l *Locker) renew(ctx context.Context, g driver.Group, holds []*hold) {
 		case errs[i] == nil:
 			h.sent, h.due, h.failure = sent, sent.Add(h.interval()), nil
 		case errors.Is(errs[i], ErrLost):
+			h.revoked = true
 			h.lose(errs[i])
 		default:
 			if h.failure == nil && failing == nil {

@@ -10,14 +10,26 @@ import (
 // tryRoomWait is how long even a try waits for room, which says nothing of its key.
 const tryRoomWait = time.Second
 
+// A cramped caller waits for room, in order of arrival.
+type cramped struct {
+	since   time.Time
+	offered chan struct{}
+}
+
 // withRoom repeats take while the driver has no room for another lock. It tells
 // take when there has been none for tryRoomWait on end.
 func (a *attempt) withRoom(take func(stalled bool) (*use, error)) (*use, error) {
-	u, err := take(false)
-	if !errors.Is(err, ErrFull) {
-		return u, err
+	l, err := a.locker, ErrFull
+	var u *use
+	l.mu.Lock()
+	overtaking := l.cramped.Len() > 0 && len(a.held) == 0
+	l.mu.Unlock()
+	if !overtaking {
+		if u, err = take(false); !errors.Is(err, ErrFull) {
+			return u, err
+		}
 	}
-	l, offered, since := a.locker, make(chan struct{}, 1), time.Now()
+	offered, since := make(chan struct{}, 1), time.Now()
 	backoff := pause.Backoff{Max: pollInterval} // for room that another locker frees
 	for full := since; errors.Is(err, ErrFull); {
 		waited := time.Since(since)
@@ -26,7 +38,10 @@ func (a *attempt) withRoom(take func(stalled bool) (*use, error)) (*use, error) 
 			break
 		}
 		l.mu.Lock()
-		place := l.cramped.PushBack(offered)
+		place := l.cramped.PushBack(cramped{since, offered})
+		for ahead := place.Prev(); ahead != nil && ahead.Value.(cramped).since.After(since); ahead = place.Prev() {
+			l.cramped.MoveBefore(place, ahead)
+		}
 		l.mu.Unlock()
 		select {
 		case <-offered:
@@ -64,7 +79,7 @@ func (a *attempt) othersWaitHolding() bool {
 func (l *Locker) offerRoom() {
 	if first := l.cramped.Front(); first != nil {
 		select {
-		case l.cramped.Remove(first).(chan struct{}) <- struct{}{}:
+		case l.cramped.Remove(first).(cramped).offered <- struct{}{}:
 		default:
 		}
 	}

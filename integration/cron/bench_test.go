@@ -54,22 +54,20 @@ func BenchmarkThousandJobs(b *testing.B) {
 	}
 }
 
-// BenchmarkIdle counts an idle instance's round trips, the reaper's included.
+// BenchmarkIdle counts the round trips of an idle instance with 1,000 jobs, the reaper's included.
 func BenchmarkIdle(b *testing.B) {
-	const window = 35 * time.Second
+	const window = 30 * time.Second
 	for _, pair := range target.Databases("postgres", "mysql") {
-		for _, jobs := range []int{1, 1000} {
-			b.Run(fmt.Sprint(pair.Kind, "/jobs=", jobs), func(b *testing.B) {
-				tg, link := target.New(b, pair).Proxied(b)
-				runMany(b, tg, jobs, rarely, func(context.Context, scheduler.Run) error { return nil })
-				time.Sleep(5 * time.Second) // start-up
-				before := link.RoundTrips()
-				for b.Loop() {
-					time.Sleep(window)
-				}
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(float64(link.RoundTrips()-before)/b.Elapsed().Seconds(), "round-trips/s")
-			})
-		}
+		b.Run(string(pair.Kind), func(b *testing.B) {
+			tg, link := target.New(b, pair).Proxied(b)
+			runMany(b, tg, 1000, rarely, func(context.Context, scheduler.Run) error { return nil })
+			time.Sleep(5 * time.Second) // start-up
+			before := link.RoundTrips()
+			for b.Loop() {
+				time.Sleep(window)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(link.RoundTrips()-before)/b.Elapsed().Seconds(), "round-trips/s")
+		})
 	}
 }

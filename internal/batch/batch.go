@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/tasks"
 )
 
@@ -34,6 +35,9 @@ type Batcher[T any] struct {
 	// never overtake each other, and each has this long whatever its callers'
 	// deadlines, since a timeout costs the connection.
 	Session time.Duration
+	// Alone, if set, reports whether a caller that finds no batch in flight may
+	// run its own, and cut it short. That spares two goroutine switches.
+	Alone func(item T) bool
 
 	mu     sync.Mutex
 	queue  []*Call[T]
@@ -78,6 +82,9 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) error {
 	}
 
 	b.mu.Lock()
+	if b.leader == 0 && b.Alone != nil && b.Alone(item) {
+		return b.runAlone(ctx, c)
+	}
 	b.queue = append(b.queue, c)
 	if b.leader == 0 {
 		b.lead()
@@ -96,6 +103,40 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) error {
 		return <-c.answer
 	}
 }
+
+// runAlone is entered with the mutex held. A cancellation costs a connection, so
+// it reaches the statement only if that has stalled.
+func (b *Batcher[T]) runAlone(caller context.Context, c *Call[T]) error {
+	b.serial++
+	id := b.serial
+	b.leader = id
+	b.mu.Unlock()
+
+	ctx, cancel := context.WithCancel(context.Background())
+	stop := context.AfterFunc(caller, func() {
+		_ = pause.For(ctx, stalled)
+		cancel()
+	})
+	b.Run(ctx, []*Call[T]{c})
+	stop()
+	err := <-c.answer
+	if err != nil && ctx.Err() != nil {
+		err = caller.Err()
+	}
+	cancel()
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.leader == id {
+		if b.leader = 0; len(b.queue) > 0 {
+			b.lead()
+		}
+	}
+	return err
+}
+
+// Always is an Alone for batches on connections that hold no locks.
+func Always[T any](T) bool { return true }
 
 // lead hands the queue to a new flusher.
 func (b *Batcher[T]) lead() {

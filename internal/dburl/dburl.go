@@ -65,7 +65,7 @@ func Open(text string, opts ...sqldb.Option) (Database, error) {
 
 func openPostgres(text string, opts []sqldb.Option) (Database, error) {
 	config, err := pgx.ParseConfig(text)
-	if err != nil {
+	if err != nil || strings.Contains(config.Database, "@") { // the rest of a password with a slash in it
 		return Database{}, fmt.Errorf("%w: check the Postgres port, parameters and certificate files, and percent-encode any of @ / ? # %% in the password", ErrMalformed)
 	}
 	for name := range config.RuntimeParams {

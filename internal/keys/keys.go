@@ -24,6 +24,7 @@ type Tag byte
 const (
 	inNamespace Tag = ':'
 	Permit      Tag = '#' // a slot number
+	Note        Tag = 'h' // who holds a session lock
 	Leader      Tag = 'l' // a leader's name
 	Ticket      Tag = 'q' // a waiter
 	Reader      Tag = 'r' // a shared holder
@@ -71,23 +72,36 @@ func Slot(key string, n int) string {
 
 // Decode undoes Encode. The tag is that of the last child part, or zero.
 func Decode(stored string) (namespace, key string, tag Tag) {
+	stored, tag, _ = Parent(stored)
+	for more := tag; more != 0; {
+		stored, more, _ = Parent(stored)
+	}
 	var part []byte
 	for i := 0; i < len(stored); i++ {
-		b := stored[i]
-		if b == 0 && i+1 < len(stored) {
-			i++
-			switch next := Tag(stored[i]); next {
-			case 0:
-			case inNamespace:
-				namespace, part = string(part), nil
-				continue
-			default:
-				tag = next
-			}
-		}
-		if tag == 0 {
-			part = append(part, b)
+		if stored[i] != 0 {
+			part = append(part, stored[i])
+		} else if i++; i < len(stored) && Tag(stored[i]) == inNamespace {
+			namespace, part = string(part), nil
+		} else {
+			part = append(part, 0)
 		}
 	}
 	return namespace, string(part), tag
+}
+
+// Parent undoes Child. The tag is zero if stored is not a child.
+func Parent(stored string) (key string, tag Tag, suffix string) {
+	key = stored
+	for i := 0; i+1 < len(stored); i++ {
+		if stored[i] != 0 {
+			continue
+		}
+		if i++; stored[i] != 0 && Tag(stored[i]) != inNamespace {
+			key, tag, suffix = stored[:i-1], Tag(stored[i]), stored[i+1:]
+			if tag != Permit { // only a permit has children of its own
+				break
+			}
+		}
+	}
+	return key, tag, suffix
 }

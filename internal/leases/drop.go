@@ -66,6 +66,9 @@ func (t *Table) dropAll(ctx context.Context, calls []*batch.Call[*Lease]) {
 		}
 		return err
 	})
+	if store.Is(err, store.LockTimeout) {
+		err = errSkipped
+	}
 	if err != nil || count == int64(len(calls)) {
 		batch.Answer(calls, err)
 		return
@@ -77,7 +80,7 @@ func (t *Table) dropAll(ctx context.Context, calls []*batch.Call[*Lease]) {
 			call.Answer(nil)
 		case row.Owner == l.owner:
 			call.Answer(errSkipped)
-		case row.Owner == evicted+l.owner:
+		case row.Owner == Evicted+l.owner:
 			// The holder has heard, so the key need not wait for its expiry.
 			(&Lease{table: t, key: l.key, owner: row.Owner, ttl: l.ttl}).forget()
 			call.Answer(l.lost(row))

@@ -18,6 +18,17 @@ ON CONFLICT (lock_key) DO UPDATE
 SET owner = excluded.owner, holder = excluded.holder, acquire_time = excluded.acquire_time, expire_time = excluded.expire_time
 WHERE l.expire_time <= excluded.acquire_time;
 
+-- name: take_one(key, owner, ttl, holder)
+INSERT INTO sqllock_locks AS l (lock_key, owner, holder, acquire_time, expire_time)
+SELECT :key::bytea, :owner::text, :holder::text, now, now + :ttl::bigint
+FROM (SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now,
+             set_config('lock_timeout', '100', true),
+             CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END) AS clock
+WHERE coalesce((SELECT expire_time FROM sqllock_locks WHERE lock_key = :key), 0) <= now
+ON CONFLICT (lock_key) DO UPDATE
+SET owner = excluded.owner, holder = excluded.holder, acquire_time = excluded.acquire_time, expire_time = excluded.expire_time
+WHERE l.expire_time <= excluded.acquire_time;
+
 -- name: mark_shared(key, owner)
 WITH clock AS MATERIALIZED (
     SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now,
@@ -51,6 +62,11 @@ WHERE lock_key = ANY (ARRAY(
     SELECT mine.lock_key
     FROM unnest(:keys::bytea[], :owners::text[]) AS r (lock_key, owner),
     LATERAL (SELECT lock_key FROM sqllock_locks WHERE lock_key = r.lock_key AND owner = r.owner FOR UPDATE SKIP LOCKED) AS mine))
+RETURNING owner, set_config('synchronous_commit', 'off', true);
+
+-- name: drop_one(key, owner)
+DELETE FROM sqllock_locks
+WHERE lock_key = :key::bytea AND owner = :owner::text AND set_config('lock_timeout', '100', true) <> ''
 RETURNING owner, set_config('synchronous_commit', 'off', true);
 
 -- name: inspect(keys)

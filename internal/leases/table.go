@@ -37,8 +37,8 @@ var (
 	liveBetween = statement("live_between")
 )
 
-// evicted, put before a row's owner, stops renewal and leaves the expiry as it is.
-const evicted = "!"
+// Evicted, put before a row's owner, stops renewal and leaves the expiry as it is.
+const Evicted = "!"
 
 // A Table is one client's access to the rows.
 type Table struct {
@@ -54,8 +54,8 @@ type Table struct {
 // New returns a table.
 func New(s *store.Store, g *tasks.Group, source *tokens.Source) *Table {
 	t := &Table{store: s, tasks: g, tokens: source}
-	t.takes = batch.Batcher[*taking]{Tasks: g, Run: t.takeAll, Undo: t.undoTake}
-	t.drops = batch.Batcher[*Lease]{Tasks: g, Run: t.dropAll}
+	t.takes = batch.Batcher[*taking]{Tasks: g, Run: t.takeAll, Undo: t.undoTake, Alone: batch.Always[*taking]}
+	t.drops = batch.Batcher[*Lease]{Tasks: g, Run: t.dropAll, Alone: batch.Always[*Lease]}
 	t.checks = batch.Batcher[*Lease]{Tasks: g, Run: t.checkAll}
 	return t
 }
@@ -110,8 +110,13 @@ func (t *Table) Inspect(ctx context.Context, keys stmt.Bytes) (rows map[string]R
 }
 
 // Children returns the live rows that belong to key with the tag, by their keys.
-func (t *Table) Children(ctx context.Context, key string, tag keys.Tag) (rows map[string]Row, err error) {
+func (t *Table) Children(ctx context.Context, key string, tag keys.Tag) (map[string]Row, error) {
 	after, before := keys.Children(key, tag)
+	return t.Between(ctx, after, before)
+}
+
+// Between returns the live rows between two keys, by their keys.
+func (t *Table) Between(ctx context.Context, after, before []byte) (rows map[string]Row, err error) {
 	err = t.store.Quick(ctx, func(c *store.Conn) error {
 		rows, err = readRows(ctx, c, liveBetween, after, before)
 		return err
@@ -161,7 +166,7 @@ func (t *Table) checkAll(ctx context.Context, calls []*batch.Call[*Lease]) {
 func (l *Lease) lost(row Row) error {
 	why := "its row is gone"
 	switch {
-	case row.Owner == evicted+l.owner:
+	case row.Owner == Evicted+l.owner:
 		why = "an operator released it"
 	case row.Owner == l.owner:
 		why = "it expired"

@@ -1,17 +1,22 @@
--- A result is a string with a digit for each lock, in order, then whether any has
--- readers, and whether the server has become a replica. The name '-' is padding.
+-- A result is a string with a digit for each lock, in order, then whether any key
+-- has readers, and whether the server has become a replica. The name '-' is padding.
 
 -- name: try(ids, shared, names)
-SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/), FALSE, @@read_only NOT IN ('0', 'OFF');
+SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/) AS done, FALSE, @@read_only NOT IN ('0', 'OFF') AS replica;
 
 -- name: try_writers(ids, shared, names)
 -- Columns are evaluated in order, so readers are looked for once the locks are held.
-SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/),
-       EXISTS (SELECT 1 FROM sqllock_readers WHERE lock_name IN (/*[*/:names/*]*/) AND IS_USED_LOCK(reader) IS NOT NULL),
-       @@read_only NOT IN ('0', 'OFF');
+SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/) AS done,
+       EXISTS (SELECT 1 FROM sqllock_readers WHERE IS_USED_LOCK(reader) IS NOT NULL) AS readers,
+       @@read_only NOT IN ('0', 'OFF') AS replica;
+
+-- name: try_writers_one(id, shared, name)
+SELECT GET_LOCK(:name, 0) AS done,
+       EXISTS (SELECT 1 FROM sqllock_readers WHERE IS_USED_LOCK(reader) IS NOT NULL) AS readers,
+       @@read_only NOT IN ('0', 'OFF') AS replica;
 
 -- name: unlock(ids, shared, names)
-SELECT CONCAT(/*[*/IF(:names = '-', 0, COALESCE(RELEASE_LOCK(:names), 0))/*]*/), FALSE, FALSE;
+SELECT CONCAT(/*[*/COALESCE(RELEASE_LOCK(:names), 0)/*]*/) AS done, FALSE, FALSE;
 
 -- name: wait(id, shared, name, milliseconds)
 -- NULL is a failed wait, and the try that follows it names the cause.

@@ -58,8 +58,15 @@ type entry struct {
 
 func newSession(m *Manager, pin *store.Pin, ttl time.Duration) *session {
 	s := &session{manager: m, pin: pin, facts: pin.Facts, ttl: ttl, refs: 1, held: map[int64]*entry{}}
-	s.ops = batch.Batcher[op]{Tasks: m.tasks, Run: s.run, Undo: s.undo, Session: ttl}
+	s.ops = batch.Batcher[op]{Tasks: m.tasks, Run: s.run, Undo: s.undo, Session: ttl, Alone: s.alone}
 	return s
+}
+
+// alone reports whether ending the session during o would take a lock from nobody.
+func (s *session) alone(o op) bool {
+	s.manager.mu.Lock()
+	defer s.manager.mu.Unlock()
+	return s.refs == 1 && o.action != confirm
 }
 
 // enter counts a reference, unless the last has gone.
@@ -131,12 +138,18 @@ func (s *session) run(ctx context.Context, calls []*call) {
 		batch.Answer(calls, driver.ErrLost)
 		return
 	}
-	var todo [actions][]*Lock
+	var todo [actions][]*call
 	for _, c := range calls {
-		todo[c.Item.action] = append(todo[c.Item.action], c.Item.lock)
+		todo[c.Item.action] = append(todo[c.Item.action], c)
 	}
-	s.releaseAll(ctx, todo[release])
-	mustPing := s.acquireAll(ctx, todo[acquire])
+	s.releaseAll(ctx, locksOf(todo[release]))
+	if rest := append(todo[acquire], todo[confirm]...); len(rest) > 0 {
+		for _, c := range todo[release] { // their callers can work while the server does
+			c.Answer(s.answer(c.Item))
+		}
+		calls = rest
+	}
+	mustPing := s.acquireAll(ctx, locksOf(todo[acquire]))
 	if (mustPing || len(todo[confirm]) > 0) && s.err == nil {
 		if err := s.pin.Ping(ctx); err != nil {
 			s.fail(err)
@@ -151,6 +164,14 @@ func (s *session) run(ctx context.Context, calls []*call) {
 	for i, c := range calls {
 		c.Answer(answers[i])
 	}
+}
+
+func locksOf(calls []*call) []*Lock {
+	locks := make([]*Lock, len(calls))
+	for i, c := range calls {
+		locks[i] = c.Item.lock
+	}
+	return locks
 }
 
 func (s *session) answer(o op) error {

@@ -23,11 +23,12 @@ const Heartbeat = 500 * time.Millisecond
 
 // A Client is a driver.Client but for Acquire.
 type Client struct {
-	Store  *store.Store
-	Tasks  *tasks.Group
-	Tokens *tokens.Source
-	Leases *leases.Table
-	leave  func(context.Context)
+	Store    *store.Store
+	Tasks    *tasks.Group
+	Tokens   *tokens.Source
+	Leases   *leases.Table
+	strategy string
+	leave    func(context.Context)
 }
 
 // Open returns a client for a strategy. One that keeps locks in sessions needs
@@ -45,7 +46,7 @@ func Open(db *sqldb.DB, strategy string, inSessions bool) (*Client, error) {
 	if err := s.Require(strategy, minimum); err != nil {
 		return nil, err
 	}
-	c := &Client{Store: s, Tasks: tasks.New(), leave: reap.Use(s)}
+	c := &Client{Store: s, Tasks: tasks.New(), strategy: strategy, leave: reap.Use(s)}
 	c.Tokens = tokens.New(s, c.Tasks)
 	c.Leases = leases.New(s, c.Tasks, c.Tokens)
 	return c, nil

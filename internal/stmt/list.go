@@ -25,7 +25,11 @@ type Texts []string
 type Ints []int64
 
 // Padded returns the length that a list of n is bound with outside Postgres.
-func Padded(n int) int { return 1 << bits.Len(uint(n-1)) }
+// There are four lengths from each power of two to the next.
+func Padded(n int) int {
+	step := max(1<<bits.Len(uint(n-1))/8, 1)
+	return (n + step - 1) / step * step
+}
 
 func (l Bytes) length() int  { return len(l) }
 func (l Bytes) at(i int) any { return []byte(l[i]) }

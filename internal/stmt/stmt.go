@@ -7,7 +7,8 @@
 //
 // which gives the order of the Go arguments, and refers to them as :keys and
 // :ttl. A [List] argument is an array on Postgres. Elsewhere the text between
-// /*[*/ and /*]*/ is repeated for each element, with commas between.
+// /*[*/ and /*]*/ is repeated for each element, with commas between. A
+// statement named renew_one, if there is one, stands in for lists of one element.
 package stmt
 
 import (
@@ -36,6 +37,7 @@ func (d Dialect) String() string { return [...]string{"postgres", "mysql", "sqli
 type Statement struct {
 	name  string
 	forms [dialects]*form
+	one   *Statement
 }
 
 type form struct {
@@ -77,6 +79,9 @@ func Load(files fs.FS) func(name string) *Statement {
 			}
 		}
 	}
+	for name, s := range all {
+		s.one = all[name+"_one"]
+	}
 	return func(name string) *Statement {
 		if all[name] == nil {
 			panic("sqllock: no SQL statement named " + name)
@@ -90,19 +95,19 @@ func (s *Statement) In(d Dialect) bool { return s.forms[d] != nil }
 
 // Bind returns the statement's text and its arguments in placeholder order.
 // Lists must have one length, above zero. Outside Postgres they are padded with
-// their last element to a power of two, which keeps prepared statements few, so
+// their last element, which keeps prepared statements few, so
 // a statement must not mind a repeated element.
 func (s *Statement) Bind(d Dialect, args ...any) (string, []any) {
 	f := s.forms[d]
 	if f == nil {
 		panic("sqllock: SQL statement " + s.name + " has no form for " + d.String())
 	}
-	n := 1
-	if d != Postgres {
-		for _, a := range args {
-			if l, ok := a.(List); ok {
-				n = Padded(l.length())
-			}
+	n, arrays := 1, d == Postgres
+	for _, a := range args {
+		if l, ok := a.(List); ok && l.length() == 1 && s.one != nil && s.one.In(d) {
+			f, arrays = s.one.forms[d], false
+		} else if ok && !arrays {
+			n = Padded(l.length())
 		}
 	}
 	cached, ok := f.bound.Load(n)
@@ -116,7 +121,7 @@ func (s *Statement) Bind(d Dialect, args ...any) (string, []any) {
 		switch l, ok := args[at.arg].(List); {
 		case !ok:
 			values[i] = args[at.arg]
-		case d == Postgres:
+		case arrays:
 			values[i] = l.array()
 		default:
 			values[i] = l.at(min(at.element, l.length()-1))

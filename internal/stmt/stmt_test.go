@@ -1,6 +1,8 @@
 package stmt
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -17,7 +19,7 @@ SELECT :key_too::text, :key, :key, ':unknown';
 -- name: put(keys, ttl)
 INSERT /*[*/(:keys, :ttl)/*]*/ AND :ttl;
 `)},
-	"postgres.sql": {Data: []byte("-- name: put(keys, ttl)\r\nINSERT unnest(:keys::bytea[]), :ttl;\r\n-- name: vacuum()\r\nVACUUM;\r\n")},
+	"postgres.sql": {Data: []byte("-- name: put(keys, ttl)\r\nINSERT unnest(:keys::bytea[]), :ttl;\r\n-- name: vacuum()\r\nVACUUM;\r\n-- name: put_one(key, ttl)\nINSERT :key;")},
 })
 
 func TestBind(t *testing.T) {
@@ -33,7 +35,10 @@ func TestBind(t *testing.T) {
 		{"get", MySQL, []any{1, 2, 3}, "SELECT ?::text, ?, ?, ':unknown'", []any{2, 1, 1}},
 		{"put", Postgres, []any{Bytes{"a", "b", "c"}, 9}, "INSERT unnest($1::bytea[]), $2", []any{`{"\\x61","\\x62","\\x63"}`, 9}},
 		{"put", SQLite, []any{Bytes{"a"}, 9}, "INSERT (?, ?) AND ?", []any{a, 9, 9}},
-		{"put", SQLite, []any{Bytes{"a", "b", "c"}, 9}, "INSERT (?, ?),(?, ?),(?, ?),(?, ?) AND ?", []any{a, 9, b, 9, c, 9, c, 9, 9}},
+		{"put", SQLite, []any{Bytes{"a", "b", "c"}, 9}, "INSERT (?, ?),(?, ?),(?, ?) AND ?", []any{a, 9, b, 9, c, 9, 9}},
+		{"put", MySQL, []any{append(make(Bytes, 8), "c"), 9}, "INSERT " + strings.Repeat("(?, ?),", 9) + "(?, ?) AND ?",
+			append(slices.Repeat([]any{[]byte{}, 9}, 8), c, 9, c, 9, 9)},
+		{"put", Postgres, []any{Bytes{"a"}, 9}, "INSERT $1", []any{a}},
 		{"vacuum", Postgres, nil, "VACUUM", []any{}},
 	} {
 		for range 2 { // the second is cached
@@ -58,7 +63,7 @@ func TestArraysQuoteTheirElements(t *testing.T) {
 }
 
 func TestPadded(t *testing.T) {
-	for n, want := range map[int]int{1: 1, 2: 2, 3: 4, 4: 4, 5: 8, 256: 256, 257: 512} {
+	for n, want := range map[int]int{1: 1, 2: 2, 8: 8, 9: 10, 33: 40, 256: 256, 257: 320} {
 		require.Equal(t, want, Padded(n))
 	}
 }

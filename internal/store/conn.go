@@ -6,6 +6,7 @@ import (
 	sqldriver "database/sql/driver"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/stmt"
@@ -16,6 +17,9 @@ var (
 	commit   = statement("commit")
 	rollback = statement("rollback")
 )
+
+// maxPrepared keeps clear of MySQL's limit, which all its clients share.
+const maxPrepared = 64
 
 // A Conn is a borrowed connection with our settings. One goroutine uses it at a time.
 type Conn struct {
@@ -28,6 +32,7 @@ type Conn struct {
 	prepared map[string]*sql.Stmt // nil where statements are not ours to prepare
 	saved    []any                // the arguments that restore the session's settings
 
+	sessionID atomic.Int64
 	broken    bool
 	idleLimit time.Duration
 	idleSince time.Time
@@ -36,14 +41,15 @@ type Conn struct {
 // Exec implements Querier. A statement without arguments is never prepared,
 // and on Postgres may be several.
 func (c *Conn) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Result, error) {
-	defer c.watch(ctx)()
+	call, stop := c.watch(ctx)
+	defer stop()
 	text, values := c.pool.bind(st, args, c.Direct)
 	var r sql.Result
-	prepared, err := c.prepare(ctx, text, values)
+	prepared, err := c.prepare(call, text, values)
 	if prepared != nil {
-		r, err = prepared.ExecContext(ctx, values...)
+		r, err = prepared.ExecContext(call, values...)
 	} else if err == nil {
-		r, err = c.raw.ExecContext(ctx, text, values...)
+		r, err = c.raw.ExecContext(call, text, values...)
 	}
 	out, err := result(c.pool.Dialect, r, err)
 	return out, c.explain(ctx, err)
@@ -51,14 +57,15 @@ func (c *Conn) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Resul
 
 // Query implements Querier.
 func (c *Conn) Query(ctx context.Context, st *stmt.Statement, each func(Scan) error, args ...any) error {
-	defer c.watch(ctx)()
+	call, stop := c.watch(ctx)
+	defer stop()
 	text, values := c.pool.bind(st, args, c.Direct)
 	var rows *sql.Rows
-	prepared, err := c.prepare(ctx, text, values)
+	prepared, err := c.prepare(call, text, values)
 	if prepared != nil {
-		rows, err = prepared.QueryContext(ctx, values...)
+		rows, err = prepared.QueryContext(call, values...)
 	} else if err == nil {
-		rows, err = c.raw.QueryContext(ctx, text, values...)
+		rows, err = c.raw.QueryContext(call, text, values...)
 	}
 	return c.explain(ctx, eachRow(rows, err, each))
 }
@@ -68,6 +75,13 @@ func (c *Conn) prepare(ctx context.Context, text string, values []any) (*sql.Stm
 		return nil, nil
 	}
 	if c.prepared[text] == nil {
+		for other, prepared := range c.prepared {
+			if len(c.prepared) < maxPrepared {
+				break
+			}
+			_ = prepared.Close()
+			delete(c.prepared, other)
+		}
 		prepared, err := c.raw.PrepareContext(ctx, text)
 		if err != nil {
 			return nil, err
@@ -84,12 +98,15 @@ func (c *Conn) closePrepared() {
 	c.prepared = nil
 }
 
-func (c *Conn) watch(ctx context.Context) (stop func()) {
-	if c.wire.Interrupt == nil {
-		return func() {}
+// watch returns the context to give the driver. Where we can, we end a call by
+// closing its socket: not every driver returns on a dead link, and database/sql
+// starts a goroutine for each query whose context can end.
+func (c *Conn) watch(ctx context.Context) (call context.Context, stop func()) {
+	if c.wire.Socket == nil || ctx.Err() != nil {
+		return ctx, func() {}
 	}
-	spared := context.AfterFunc(ctx, c.wire.Interrupt)
-	return func() { c.broken = !spared() || c.broken }
+	spared := context.AfterFunc(ctx, func() { _ = c.wire.Socket.Close() })
+	return context.WithoutCancel(ctx), func() { c.broken = !spared() || c.broken }
 }
 
 func (c *Conn) explain(ctx context.Context, err error) error {
@@ -101,8 +118,9 @@ func (c *Conn) explain(ctx context.Context, err error) error {
 
 // Script runs SQL that has no name, such as a migration.
 func (c *Conn) Script(ctx context.Context, text string) error {
-	defer c.watch(ctx)()
-	_, err := c.raw.ExecContext(ctx, text)
+	call, stop := c.watch(ctx)
+	defer stop()
+	_, err := c.raw.ExecContext(call, text)
 	return c.explain(ctx, err)
 }
 

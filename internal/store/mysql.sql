@@ -24,8 +24,8 @@ SET autocommit = :autocommit, wait_timeout = :idle, innodb_lock_wait_timeout = :
 -- name: limit_idle(milliseconds, seconds)
 SET wait_timeout = :seconds;
 
--- name: is_replica()
-SELECT @@read_only NOT IN ('0', 'OFF');
+-- name: ping()
+SELECT @@read_only NOT IN ('0', 'OFF'), CONNECTION_ID();
 
 -- name: clock()
 SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
@@ -38,3 +38,6 @@ COMMIT AND NO CHAIN NO RELEASE;
 
 -- name: rollback()
 ROLLBACK AND NO CHAIN NO RELEASE;
+
+-- name: end_session(id)
+KILL CONNECTION :id;

@@ -33,9 +33,9 @@ FROM json_each_text(:settings::text::json);
 -- name: limit_idle(milliseconds, seconds)
 SELECT set_config('idle_session_timeout', :milliseconds::bigint::text, false);
 
--- name: is_replica()
--- Becoming one takes a restart, which ends the session.
-SELECT false;
+-- name: ping()
+-- Becoming a replica takes a restart, which ends the session.
+SELECT false, pg_backend_pid()::bigint;
 
 -- name: clock()
 SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
@@ -48,3 +48,6 @@ SELECT set_config('idle_in_transaction_session_timeout', '@milliseconds', true),
        set_config('lock_timeout', '0', true),
        CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', true) END,
        CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END;
+
+-- name: end_session(id)
+SELECT pg_terminate_backend(:id::int);

@@ -15,7 +15,8 @@ var (
 	configure   = statement("configure")
 	restore     = statement("restore")
 	limitIdle   = statement("limit_idle")
-	isReplica   = statement("is_replica")
+	ping        = statement("ping")
+	endSession  = statement("end_session")
 	clock       = statement("clock")
 )
 
@@ -124,7 +125,7 @@ func (c *Conn) restore(ctx context.Context) error {
 	if !c.Direct {
 		return nil
 	}
-	stop := c.watch(ctx)
+	_, stop := c.watch(ctx)
 	c.closePrepared()
 	stop()
 	if c.pool.Dialect == stmt.SQLite {
@@ -152,10 +153,24 @@ func (c *Conn) LimitIdle(ctx context.Context, d time.Duration) error {
 // primary keeps its sessions when another server takes its place.
 func (c *Conn) Ping(ctx context.Context) error {
 	var replica bool
-	if err := c.Query(ctx, isReplica, Into(&replica)); err != nil || !replica {
+	var id int64
+	if err := c.Query(ctx, ping, Into(&replica, &id)); err != nil {
 		return err
 	}
-	return ErrReplica
+	if c.sessionID.Store(id); replica {
+		return ErrReplica
+	}
+	return nil
+}
+
+// SessionID returns the server's id for the session as of the last Ping. Any
+// goroutine may call it.
+func (c *Conn) SessionID() int64 { return c.sessionID.Load() }
+
+// EndSession ends another session, and with it its transaction and its locks.
+func (c *Conn) EndSession(ctx context.Context, id int64) error {
+	_, err := c.Exec(ctx, endSession, id)
+	return err
 }
 
 // Ceil returns d in the given unit, rounded up.

@@ -17,6 +17,8 @@ import (
 	"database/sql"
 	"embed"
 	"log/slog"
+	"net"
+	"reflect"
 	"runtime"
 	"sync"
 	"weak"
@@ -47,10 +49,33 @@ type Backend struct {
 type Wire struct {
 	// PID is the process id given at login. A pooler makes one up.
 	PID int64
-	// Interrupt unblocks a call in a driver that outwaits its context.
-	Interrupt func()
+	// Socket is the network connection, beneath any TLS.
+	Socket net.Conn
 	// Destroy closes a connection that database/sql would hand to another pool.
 	Destroy func()
+}
+
+// SocketOf returns the socket in an unexported field of a driver's connection, or
+// nil if it is not from that package or has no such field.
+func SocketOf(driverConn any, pkg, field string) net.Conn {
+	conn := reflect.Indirect(reflect.ValueOf(driverConn))
+	if conn.Kind() != reflect.Struct || conn.Type().PkgPath() != pkg {
+		return nil
+	}
+	f := conn.FieldByName(field)
+	if !f.IsValid() || !f.CanAddr() {
+		return nil
+	}
+	socket, _ := reflect.NewAt(f.Type(), f.Addr().UnsafePointer()).Elem().Interface().(net.Conn)
+	return Beneath(socket)
+}
+
+// Beneath returns the socket under a TLS connection, whose own Close may block.
+func Beneath(socket net.Conn) net.Conn {
+	if layered, ok := socket.(interface{ NetConn() net.Conn }); ok {
+		return layered.NetConn()
+	}
+	return socket
 }
 
 // FromSQL returns the part of a Backend that any *sql.DB provides.

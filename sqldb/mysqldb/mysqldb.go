@@ -15,7 +15,11 @@ import (
 // New returns a handle on a pool opened with go-sql-driver/mysql. It needs no
 // particular DSN parameters.
 func New(db *sql.DB, opts ...sqldb.Option) *sqldb.DB {
-	return (*sqldb.DB)(store.New(db, store.FromSQL(db, stmt.MySQL, classify), opts))
+	b := store.FromSQL(db, stmt.MySQL, classify)
+	b.Inspect = func(driverConn any) store.Wire {
+		return store.Wire{Socket: store.SocketOf(driverConn, "github.com/go-sql-driver/mysql", "netConn")}
+	}
+	return (*sqldb.DB)(store.New(db, b, opts))
 }
 
 func classify(err error) store.Failure {

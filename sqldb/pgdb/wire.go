@@ -2,7 +2,6 @@ package pgdb
 
 import (
 	"context"
-	"net"
 	"reflect"
 	"time"
 
@@ -15,10 +14,11 @@ import (
 func inspect(driverConn any) store.Wire {
 	c, ok := driverConn.(*stdlib.Conn)
 	if !ok {
-		return inspectPQ(reflect.Indirect(reflect.ValueOf(driverConn)))
+		return inspectPQ(driverConn)
 	}
 	return store.Wire{
-		PID: int64(c.Conn().PgConn().PID()),
+		PID:    int64(c.Conn().PgConn().PID()),
+		Socket: store.Beneath(c.Conn().PgConn().Conn()),
 		Destroy: func() {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 			defer cancel()
@@ -27,20 +27,15 @@ func inspect(driverConn any) store.Wire {
 	}
 }
 
-// inspectPQ reads what lib/pq does not export. The driver cancels a call by
-// asking the server, so on a dead link only its socket can unblock it.
-func inspectPQ(conn reflect.Value) (w store.Wire) {
-	if conn.Kind() != reflect.Struct || conn.Type().PkgPath() != "github.com/lib/pq" {
+// inspectPQ reads what lib/pq does not export.
+func inspectPQ(driverConn any) store.Wire {
+	w := store.Wire{Socket: store.SocketOf(driverConn, "github.com/lib/pq", "c")}
+	if w.Socket == nil {
 		return w
 	}
 	for _, name := range []string{"pid", "processID"} {
-		if f := conn.FieldByName(name); f.IsValid() && f.CanInt() {
+		if f := reflect.ValueOf(driverConn).Elem().FieldByName(name); f.IsValid() && f.CanInt() {
 			w.PID = f.Int()
-		}
-	}
-	if f := conn.FieldByName("c"); f.IsValid() && f.CanAddr() {
-		if socket, ok := reflect.NewAt(f.Type(), f.Addr().UnsafePointer()).Elem().Interface().(net.Conn); ok {
-			w.Interrupt = func() { _ = socket.SetDeadline(time.Now()) }
 		}
 	}
 	return w

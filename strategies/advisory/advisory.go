@@ -1,7 +1,7 @@
 // Package advisory holds a lock in a database session, with pg_advisory_lock or
 // GET_LOCK.
 //
-// It is the fastest strategy, as a lock writes nothing, and a holder that exits
+// It is the fastest strategy, as a brief lock writes nothing, and a holder that exits
 // frees its locks at once. They end with the session, so a restart of the server
 // loses them. It refuses SQLite, and Postgres behind a transaction pooler.
 package advisory
@@ -41,12 +41,18 @@ func (c *client) Acquire(ctx context.Context, r driver.Request) (driver.Grant, e
 	if err != nil {
 		return nil, err
 	}
-	return grant{l, c}, nil
+	return grant{l, c, c.NoteSoon(r, l)}, nil
 }
 
 type grant struct {
 	*sessions.Lock
 	client *client
+	note   *sqlclient.Noted
+}
+
+func (g grant) Release(ctx context.Context) error {
+	g.note.Withdraw()
+	return g.Lock.Release(ctx)
 }
 
 func (g grant) Renew(ctx context.Context) error          { return g.Check(ctx) }

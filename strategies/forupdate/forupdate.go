@@ -70,6 +70,7 @@ func (c *client) Acquire(ctx context.Context, r driver.Request) (driver.Grant, e
 		}
 		switch {
 		case err == nil:
+			g.note = c.NoteSoon(r, g)
 			return g, nil
 		case store.Is(err, store.Broken) && broken < 2: // the connection may have died while idle
 			broken++

@@ -96,6 +96,7 @@ func (t *transaction) extend(ctx context.Context, r driver.Request) (*grant, err
 
 type grant struct {
 	*transaction
+	note     *sqlclient.Noted
 	released atomic.Bool
 }
 
@@ -111,6 +112,7 @@ func (g *grant) Release(ctx context.Context) error {
 	if g.released.Swap(true) {
 		return driver.ErrLost
 	}
+	g.note.Withdraw()
 	return g.calls.Do(ctx, true)
 }
 
