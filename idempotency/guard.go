@@ -60,6 +60,7 @@ type Guard struct {
 	store    *store.Store
 	defaults config
 	rows     *rows
+	prepared *store.Prepared
 	tasks    *tasks.Group
 	leave    func(context.Context)
 	calls    sync.WaitGroup
@@ -82,7 +83,7 @@ func New(db *sqldb.DB, opts ...Option) (*Guard, error) {
 		return nil, err
 	}
 	s, group := (*store.Store)(db), tasks.New()
-	return &Guard{store: s, defaults: defaults, rows: newRows(s, group), tasks: group, leave: reap.Use(s), flights: map[digest]*flight{}}, nil
+	return &Guard{store: s, defaults: defaults, rows: newRows(s, group), prepared: s.Prepare(claim, conclude), tasks: group, leave: reap.Use(s), flights: map[digest]*flight{}}, nil
 }
 
 // Close refuses new calls with lock.ErrClosed and waits for those under way. If
@@ -108,6 +109,7 @@ func (g *Guard) Close(ctx context.Context) (err error) {
 	}
 	g.finish.Do(func() {
 		g.tasks.Close(ctx)
+		g.prepared.Close()
 		g.leave(ctx)
 	})
 	return err

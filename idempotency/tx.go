@@ -34,7 +34,7 @@ func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, 
 			started := false
 			if other, err = c.rows.peek(ctx, c.key); err == nil && (other == nil || c.mayRetry(other)) {
 				err = c.transact(ctx, func(ctx context.Context, tx *sql.Tx) (commit bool, err error) {
-					value, other, err = c.within(ctx, tx, func() ([]byte, error) { started = true; return fn(ctx, tx) })
+					value, other, err = c.within(ctx, c.prepared.In(tx), func() ([]byte, error) { started = true; return fn(ctx, tx) })
 					return other == nil, err
 				})
 			}
@@ -58,6 +58,7 @@ func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, 
 }
 
 func (c *call) transact(ctx context.Context, fn func(context.Context, *sql.Tx) (commit bool, err error)) error {
+	c.prepared.Load(ctx)
 	tx, done, err := c.store.BeginTx(ctx, c.config.isolation)
 	if err != nil {
 		return err
@@ -88,7 +89,7 @@ func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(cont
 				return nil, other, nil
 			}
 		}
-		return c.within(ctx, tx, func() ([]byte, error) { return fn(ctx) })
+		return c.within(ctx, c.store.In(tx), func() ([]byte, error) { return fn(ctx) })
 	})
 }
 
@@ -104,8 +105,7 @@ func (c *call) inquireLater(seen *row) {
 
 // within claims the key as unknown, which is the truth if the transaction is
 // committed before the result is in it.
-func (c *call) within(ctx context.Context, tx store.Execer, fn func() ([]byte, error)) ([]byte, *row, error) {
-	q := c.store.In(tx)
+func (c *call) within(ctx context.Context, q store.Querier, fn func() ([]byte, error)) ([]byte, *row, error) {
 	other, err := c.claim(ctx, q, unknown, c.config.retention)
 	if c.mayRetry(other) {
 		if err = c.forget(ctx, q, other.owner); err == nil {

@@ -2,17 +2,19 @@
 -- own count began, and it is never ahead of the true time after a wait.
 -- Owners are unique, so a row whose key and owner are both listed is the one meant.
 
--- name: take(keys, owners, ttls, holder)
--- Each condition reads only the old expiry, which is assigned last. For a single
--- row, LAST_INSERT_ID tells a win from a loss; the row count does not.
+-- name: take(keys, owners, ttls, holder, first)
+-- Each assignment turns on the old expiry, which is assigned last. The row count
+-- cannot tell whether all were won. LAST_INSERT_ID does: the first row sets it,
+-- and any row that another owner keeps clears it.
 INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
 VALUES /*[*/(:keys, :owners, :holder,
     TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
-    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + LAST_INSERT_ID(:ttls))/*]*/
+    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :ttls + IF(:first, LAST_INSERT_ID(1), 0))/*]*/
 ON DUPLICATE KEY UPDATE
     owner        = IF(expire_time <= VALUES(acquire_time), VALUES(owner), owner),
     holder       = IF(expire_time <= VALUES(acquire_time), VALUES(holder), holder),
-    acquire_time = IF(expire_time <= VALUES(acquire_time), VALUES(acquire_time), acquire_time + LAST_INSERT_ID(0)),
+    acquire_time = IF(expire_time <= VALUES(acquire_time), VALUES(acquire_time),
+                      acquire_time + IF(owner = VALUES(owner), 0, LAST_INSERT_ID(0))),
     expire_time  = IF(expire_time <= VALUES(acquire_time), VALUES(expire_time), expire_time);
 
 -- name: mark_shared(key, owner)

@@ -120,16 +120,17 @@ func (t *Table) write(ctx context.Context, run runner, items []*taking) ([]error
 		leases[i], ttls[i] = item.lease, item.lease.ttl.Microseconds()
 	}
 	keys, owners := columns(leases)
+	first := append(stmt.Ints{1}, make(stmt.Ints, len(items)-1)...)
 
 	var rows map[string]Row
 	var all bool
 	upsert := func(c *store.Conn) error {
-		r, err := c.Exec(ctx, take, keys, owners, ttls, host.Label())
+		r, err := c.Exec(ctx, take, keys, owners, ttls, host.Label(), first)
 		if err != nil {
 			return err
 		}
 		if all = r.Rows == int64(len(items)); t.store.Dialect() == stmt.MySQL {
-			all = len(items) == 1 && r.ID > 0
+			all = r.ID == 1
 		}
 		if !all {
 			rows, err = readRows(ctx, c, inspect, keys)

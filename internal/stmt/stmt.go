@@ -93,6 +93,9 @@ func Load(files fs.FS) func(name string) *Statement {
 // In reports whether the dialect has the statement.
 func (s *Statement) In(d Dialect) bool { return s.forms[d] != nil }
 
+// Text returns the SQL of a statement that has no list.
+func (s *Statement) Text(d Dialect) string { return s.forms[d].bind(d, 1).sql }
+
 // Bind returns the statement's text and its arguments in placeholder order.
 // Lists must have one length, above zero. Outside Postgres they are padded with
 // their last element, which keeps prepared statements few, so

@@ -33,6 +33,7 @@ var statement = stmt.Load(files)
 // A Backend is what a database package knows about its pool and its driver.
 type Backend struct {
 	Dialect stmt.Dialect
+	DB      *sql.DB // nil for a pgxpool
 	// Borrow takes a connection. done is called after it has been closed.
 	Borrow func(ctx context.Context) (conn *sql.Conn, done func(), err error)
 	// Usage returns the pool's size, zero if unlimited, and how much is in use.
@@ -82,6 +83,7 @@ func Beneath(socket net.Conn) net.Conn {
 func FromSQL(db *sql.DB, d stmt.Dialect, classify func(error) Failure) Backend {
 	return Backend{
 		Dialect:  d,
+		DB:       db,
 		Classify: classify,
 		Borrow: func(ctx context.Context) (*sql.Conn, func(), error) {
 			c, err := db.Conn(ctx)
