@@ -50,3 +50,14 @@ DELETE FROM sqllock_readers WHERE reader IN (/*[*/:keys/*]*/);
 
 -- name: create_counter(name)
 INSERT IGNORE INTO sqllock_counters (name, value) VALUES (:name, 0);
+
+-- name: any_expired(now)
+SELECT EXISTS (SELECT 1 FROM sqllock_locks WHERE expire_time <= :now OR expire_time = 9223372036854775807)
+    OR EXISTS (SELECT 1 FROM sqllock_fences WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_anchors WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_schedulers WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_jobs WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_runs WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_requests WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_runs WHERE expire_time = 9223372036854775807)
+    OR EXISTS (SELECT 1 FROM sqllock_readers);

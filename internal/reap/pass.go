@@ -30,9 +30,10 @@ func rowsOf(name, table string) kind {
 }
 
 var (
-	anchors = rowsOf("anchors", "sqllock_anchors")
-	markers = kind{table: "sqllock_locks", expired: statement("expired_markers")}
-	kinds   = []kind{
+	anyExpired = statement("any_expired")
+	anchors    = rowsOf("anchors", "sqllock_anchors")
+	markers    = kind{table: "sqllock_locks", expired: statement("expired_markers")}
+	kinds      = []kind{
 		markers,
 		rowsOf("locks", "sqllock_locks"),
 		rowsOf("fences", "sqllock_fences"),
@@ -54,6 +55,14 @@ type pass struct {
 }
 
 func (p *pass) run(ctx context.Context) error {
+	// An idle database costs one statement.
+	var work bool
+	err := step(ctx, p.store.Quick, func(ctx context.Context, c *store.Conn) error {
+		return c.Query(ctx, anyExpired, store.Into(&work), p.now)
+	})
+	if err == nil && !work {
+		return nil
+	}
 	var errs []error
 	for _, k := range kinds {
 		if k != markers && !k.delete.In(p.store.Dialect()) {
@@ -75,7 +84,7 @@ func (p *pass) reap(ctx context.Context, k kind) error {
 	for {
 		start := time.Now()
 		var found []string
-		err := p.turn.run(ctx, func(ctx context.Context, c *store.Conn) error {
+		err := step(ctx, p.store.Run, func(ctx context.Context, c *store.Conn) error {
 			found = nil
 			return c.Query(ctx, k.expired, func(scan store.Scan) error {
 				var key []byte
@@ -122,7 +131,7 @@ func (p *pass) delete(ctx context.Context, k kind, keys stmt.Bytes) (n int64, er
 		}
 		defer notice.end(ctx)
 	}
-	err = p.turn.run(ctx, func(ctx context.Context, c *store.Conn) error {
+	err = step(ctx, p.store.Run, func(ctx context.Context, c *store.Conn) error {
 		if k == anchors && notice.halfGone() { // in the wait for a connection
 			if err := notice.swap(ctx, c, turnLength); err != nil {
 				return err

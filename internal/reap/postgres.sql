@@ -37,3 +37,13 @@ DELETE FROM sqllock_fences WHERE lock_key = ANY (ARRAY(
       AND age(xmin) > (SELECT coalesce(max(age(backend_xmin)), -1) FROM pg_stat_activity
                        WHERE datname = current_database() AND pid <> pg_backend_pid())
     FOR UPDATE SKIP LOCKED));
+
+-- name: any_expired(now)
+SELECT EXISTS (SELECT 1 FROM sqllock_locks WHERE expire_time <= :now OR expire_time = 9223372036854775807)
+    OR EXISTS (SELECT 1 FROM sqllock_fences WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_anchors WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_schedulers WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_jobs WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_runs WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_requests WHERE expire_time <= :now)
+    OR EXISTS (SELECT 1 FROM sqllock_runs WHERE expire_time = 9223372036854775807);

@@ -37,7 +37,7 @@ func (t *turn) now() int64 { return t.clock.Add(time.Since(t.read)).UnixMicro() 
 
 // take returns zero if the turn is ours, and otherwise how long to wait.
 func (t *turn) take(ctx context.Context, interval time.Duration) (wait time.Duration, err error) {
-	err = t.run(ctx, func(ctx context.Context, c *store.Conn) (err error) {
+	err = step(ctx, t.store.Quick, func(ctx context.Context, c *store.Conn) (err error) {
 		t.value = -1
 		if err = c.Query(ctx, readCounter, store.Into(&t.value), t.name); err == nil && t.value < 0 {
 			t.value = 0
@@ -79,7 +79,7 @@ func (t *turn) end(ctx context.Context) {
 }
 
 func (t *turn) set(ctx context.Context, ahead time.Duration) error {
-	return t.run(ctx, func(ctx context.Context, c *store.Conn) error { return t.swap(ctx, c, ahead) })
+	return step(ctx, t.store.Quick, func(ctx context.Context, c *store.Conn) error { return t.swap(ctx, c, ahead) })
 }
 
 func (t *turn) swap(ctx context.Context, c *store.Conn, ahead time.Duration) error {
@@ -94,8 +94,8 @@ func (t *turn) swap(ctx context.Context, c *store.Conn, ahead time.Duration) err
 	return err
 }
 
-func (t *turn) run(ctx context.Context, fn func(context.Context, *store.Conn) error) error {
+func step(ctx context.Context, run func(context.Context, func(*store.Conn) error) error, fn func(context.Context, *store.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	return t.store.Run(ctx, func(c *store.Conn) error { return fn(ctx, c) })
+	return run(ctx, func(c *store.Conn) error { return fn(ctx, c) })
 }

@@ -155,3 +155,6 @@ func (p *Peer) greet() (string, error) {
 	answer, err := io.ReadAll(conn)
 	return string(answer), err
 }
+
+// FreePort returns a port on loopback that is the test's alone, with nothing on it.
+func FreePort(t testing.TB) string { return strconv.Itoa(port(t)) }

@@ -1,0 +1,158 @@
+// Package admin looks at and mends the locks in a database, whichever SQL strategy
+// and process holds them. Jobs are controlled through package scheduler.
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"embed"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/leases"
+	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/sessions"
+	"github.com/sqllock/sqllock/internal/sqlclient"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock/driver"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+//go:embed *.sql
+var files embed.FS
+
+var (
+	statement = stmt.Load(files)
+	stillHeld = map[string]*stmt.Statement{"advisory": statement("advisory_held"), "forupdate": statement("anchor_held")}
+)
+
+// A Mode is how a key is held.
+type Mode string
+
+// The modes. A semaphore's first permit shows as Exclusive.
+const (
+	Exclusive Mode = "exclusive"
+	Shared    Mode = "shared"
+	Permit    Mode = "permit"
+)
+
+// A Lock is one holder of one key.
+type Lock struct {
+	Namespace, Key string
+	Strategy       string
+	Mode           Mode
+	Holder         string // "hostname:pid"
+	HeldFor        time.Duration
+	// Expires, for uniquekey, is when the lease ends unless it is renewed.
+	Expires time.Time
+	// Session, for the other strategies, is the database session that the lock ends with.
+	Session int64
+	// Waiters counts the key's tickets: each fair caller, each reader held back,
+	// and each process with a writer that has waited for 100 ms.
+	Waiters int
+	// Evicted means that Release has been called, and the holder has yet to let go.
+	Evicted bool
+
+	row leases.Row
+}
+
+// Locks lists the locks that are held, by namespace and key. It takes a third of a
+// second, the time in which a holder of a session lock makes itself known.
+func Locks(ctx context.Context, db *sqldb.DB) ([]Lock, error) {
+	return list(ctx, db, []byte{0}, bytes.Repeat([]byte{0xff}, driver.MaxKeyLen+1))
+}
+
+func list(ctx context.Context, db *sqldb.DB, after, before []byte) (locks []Lock, err error) {
+	c, err := sqlclient.Open(db, "admin", false)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close(context.WithoutCancel(ctx))
+	if c.Store.Dialect() != stmt.SQLite {
+		if err := pause.For(ctx, sqlclient.NoteDelay*3/2); err != nil {
+			return nil, err
+		}
+	}
+	rows, err := c.Leases.Between(ctx, after, before)
+	if err != nil {
+		return nil, err
+	}
+
+	waiters := map[[2]string]int{}
+	for _, row := range rows {
+		l := Lock{Strategy: "uniquekey", Mode: Exclusive, Holder: row.Holder, HeldFor: row.Age(), row: row}
+		l.Namespace, l.Key, _ = keys.Decode(row.Key)
+		switch parent, tag, suffix := keys.Parent(row.Key); tag {
+		case keys.Ticket:
+			waiters[[2]string{l.Namespace, l.Key}]++
+			continue
+		case keys.Note:
+			if held, err := l.readNote(ctx, c.Store, parent, suffix); err != nil {
+				return nil, err
+			} else if held {
+				locks = append(locks, l)
+			}
+			continue
+		case keys.Leader:
+			continue
+		case keys.Reader:
+			l.Mode = Shared
+		case keys.Permit:
+			l.Mode = Permit
+		}
+		if !row.Shared() {
+			l.Expires, l.Evicted = time.UnixMicro(row.Expires).UTC(), strings.HasPrefix(row.Owner, leases.Evicted)
+			locks = append(locks, l)
+		}
+	}
+	for i, l := range locks {
+		locks[i].Waiters = waiters[[2]string{l.Namespace, l.Key}]
+	}
+	slices.SortFunc(locks, func(a, b Lock) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Key, b.Key), cmp.Compare(b.HeldFor, a.HeldFor))
+	})
+	return withoutSuperseded(locks), nil
+}
+
+// readNote reports whether the server agrees with a note, which outlives a holder that dies.
+func (l *Lock) readNote(ctx context.Context, s *store.Store, key, text string) (held bool, err error) {
+	note, ok := sqlclient.ParseNote(text)
+	if !ok || stillHeld[note.Strategy] == nil {
+		return false, nil
+	}
+	l.Strategy, l.Session, l.HeldFor = note.Strategy, note.Session, l.HeldFor+sqlclient.NoteDelay
+	named := key
+	if _, tag, _ := keys.Parent(key); tag == keys.Permit {
+		l.Mode = Permit
+	} else if note.Shared {
+		if l.Mode = Shared; s.Dialect() == stmt.MySQL {
+			named = keys.Child(key, keys.Reader, note.ID)
+		}
+	}
+	err = s.Quick(ctx, func(c *store.Conn) error {
+		name := sessions.NameOf(sessions.Locks, c.Database, named)
+		return c.Query(ctx, stillHeld[note.Strategy], store.Into(&held), []byte(key), name.ID, name.Text, note.Session)
+	})
+	return held, err
+}
+
+// withoutSuperseded drops a note that a later holder's contradicts. InnoDB says
+// that a row is locked, but not by whom.
+func withoutSuperseded(locks []Lock) (kept []Lock) {
+	later := map[[2]string]Mode{} // Exclusive if any later holder is
+	for _, l := range slices.Backward(locks) {
+		key, _, _ := keys.Parent(l.row.Key)
+		id := [2]string{l.Strategy, key}
+		if l.Session != 0 && later[id] != "" && (l.Mode != Shared || later[id] != Shared) {
+			later[id] = Exclusive
+			continue
+		}
+		later[id], kept = l.Mode, append(kept, l)
+	}
+	slices.Reverse(kept)
+	return kept
+}

@@ -1,0 +1,12 @@
+-- name: advisory_held(key, id, name, session)
+SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted AND pid = :session::int
+                                      AND (classid::bigint << 32 | objid::bigint) = :id::bigint);
+
+-- name: anchor_held(key, id, name, session)
+SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'sqllock_anchors'::regclass AND mode = 'RowShareLock' AND pid = :session::int);
+
+-- name: describe()
+-- sqllock raises synchronous_commit for its own writes, but not for the application's.
+SELECT 'Postgres', current_setting('server_version'),
+       current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off',
+       format('fsync=%s synchronous_commit=%s', current_setting('fsync'), current_setting('synchronous_commit'));

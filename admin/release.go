@@ -1,0 +1,63 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/leases"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+var evict = statement("evict")
+
+// ErrNeedsForce is Release's refusal to end a session that locks share.
+var ErrNeedsForce = errors.New("sqllock: the holder's session may hold other keys, which would be lost too")
+
+// An Eviction names the key to release.
+type Eviction struct {
+	Namespace, Key string
+	// Force allows an advisory holder's session to be ended.
+	Force bool
+}
+
+// Release takes a key from all its holders, and returns them. Each is told with
+// lock.ErrLost, and fails the guard from now on.
+//
+// A uniquekey holder keeps others out until it has heard or its lease runs out.
+// The session of any other holder is ended, which frees the key at once.
+func Release(ctx context.Context, db *sqldb.DB, e Eviction) ([]Lock, error) {
+	if e.Key == "" || len(e.Key) > keys.MaxKey {
+		return nil, fmt.Errorf("%w: it is %d bytes, and must be 1 to %d", lock.ErrInvalidKey, len(e.Key), keys.MaxKey)
+	}
+	key := keys.Encode(e.Namespace, e.Key)
+	holders, err := list(ctx, db, []byte(key[:len(key)-1]), []byte(key+"\x01"))
+	holders = slices.DeleteFunc(holders, func(l Lock) bool { return l.Namespace != e.Namespace || l.Key != e.Key })
+	if err != nil {
+		return nil, err
+	}
+	if !e.Force && slices.ContainsFunc(holders, func(l Lock) bool { return l.Strategy == "advisory" }) {
+		return nil, ErrNeedsForce
+	}
+
+	ended := map[int64]bool{}
+	for i, l := range holders {
+		err := (*store.Store)(db).Run(ctx, func(c *store.Conn) (err error) {
+			if l.Session != 0 && !ended[l.Session] {
+				err = c.EndSession(ctx, l.Session)
+			} else if l.Session == 0 && !l.Evicted {
+				_, err = c.Exec(ctx, evict, []byte(l.row.Key), l.row.Owner, leases.Evicted+l.row.Owner)
+			}
+			return err
+		})
+		if err != nil {
+			return holders[:i], err
+		}
+		ended[l.Session], holders[i].Evicted = true, true
+	}
+	return holders, nil
+}

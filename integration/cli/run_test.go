@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/integration/internal/servers"
+	"github.com/sqllock/sqllock/integration/internal/target"
+)
+
+func TestRunExcludes(t *testing.T) {
+	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
+		h := newHost(t, tg)
+		var all []*process
+		for range 4 {
+			all = append(all, h.start("run", "k", "--", "sh", "-c", `mkdir inside && echo $SQLLOCK_TOKEN >> tokens && sleep 0.05 && rmdir inside`))
+		}
+		for _, p := range all {
+			p.exits(0)
+		}
+		var last int64
+		for _, text := range h.lines("tokens") {
+			token, err := strconv.ParseInt(text, 10, 64)
+			require.NoError(t, err)
+			require.Greater(t, token, last)
+			last = token
+		}
+
+		h.hold("-s", "k")
+		h.run(0, "run", "-sn", "k", "true")
+		h.run(1, "run", "-xn", "k", "true")
+		h.run(7, "run", "-w", "0.2", "-E", "7", "k", "--", "true")
+		h.hold("--permits", "2", "p")
+		h.hold("--permits", "2", "p")
+		h.run(1, "run", "p", "--permits=2", "-n", "--", "true")
+	})
+}
+
+func TestStreamsAndStatuses(t *testing.T) {
+	h, _ := on(t, servers.Postgres)
+	p := h.startWithInput("in", "run", "a key", "-c", `cat; echo " $SQLLOCK_KEY"; echo err >&2; exit 42`).exits(42)
+	require.Equal(t, []string{"in a key\n", "err\n"}, []string{p.out.String(), p.err.String()})
+	require.Equal(t, "$HOME -n;\n", h.run(0, "run", "k", "echo", "$HOME", "-n;").out.String())
+	h.run(128+9, "run", "k", "-c", "kill -9 $$")
+	h.run(127, "run", "k", "--", "no-such-command")
+	h.write("plain", "exit 3")
+	h.run(3, "run", "k", "--", "./plain")
+	require.NoError(t, os.Chmod(filepath.Join(h.dir, "plain"), 0o600))
+	h.run(126, "run", "k", "--", "./plain")
+
+	for _, args := range [][]string{
+		{"run"}, {"run", "k"}, {"run", "", "true"}, {"run", "--nope", "k", "true"}, {"run", "k", "-c", "true", "true"}, {"nope"},
+		{"run", "--ttl", "0.1", "k", "true"}, {"run", "-w", "soon", "k", "true"}, {"run", "-s", "-x", "k", "true"}, {"--strategy", "x", "run", "k", "true"},
+		{"run", "--schedule", "0 0 29 2 *", "k", "true"}, {"run", "--schedule", "often", "k", "true"}, {"migrate"},
+	} {
+		require.NotEmpty(t, h.run(64, args...).err.String())
+	}
+	h.with("SQLLOCK_DB=").run(64, "run", "k", "true").prints("SQLLOCK_DB")
+	newHost(t, target.Empty(t, target.Pair{Strategy: "uniquekey", Kind: target.SQLite})).run(69, "run", "k", "true").prints("migrate up")
+	h.run(0, "completion", "bash").prints("__start_sqllock")
+}
+
+func TestDatabaseAddresses(t *testing.T) {
+	h, pg := on(t, servers.Postgres)
+	my := target.New(t, target.Pair{Kind: servers.MariaDB})
+	u, err := url.Parse(pg.URL())
+	require.NoError(t, err)
+	password, _ := u.User.Password()
+	for _, db := range []string{
+		strings.Replace(pg.URL(), "postgres:", "postgresql:", 1) + "&pool_max_conns=4\n",
+		fmt.Sprintf("host=%s port=%s user=%s password=%s dbname=%s", u.Hostname(), u.Port(), u.User.Username(), password, pg.Server.Name),
+		strings.Replace(my.URL(), "mysql:", "mariadb:", 1), my.Server.DSN(), "mysql://" + my.Server.DSN(),
+	} {
+		h.run(0, "--db", db, "run", "k", "true")
+	}
+
+	closed := "127.0.0.1:" + servers.FreePort(t)
+	for db, status := range map[string]int{
+		"postgres://u:hunter2@" + closed + "/d": 69, "mysql://u:hunter2@" + closed + "/d": 69, "u:hunter2@tcp(" + closed + ")/d": 69,
+		"postgres://u:hunter2@" + pg.Server.Addr + "/d": 69, "host=127.0.0.1 port=none password=hunter2": 64,
+		"postgres://u:1/hunter2@" + closed + "/d": 64, "mysql://u:hunter2%@" + closed + "/d": 64, "oracle://u:hunter2@" + closed + "/d": 64,
+	} {
+		host := h.with("SQLLOCK_DB=" + db)
+		for _, p := range []*process{host.run(status, "run", "k", "true"), host.run(status, "doctor"), host.run(64, db), host.run(0, "--help")} {
+			require.NotContains(t, p.out.String()+p.err.String(), "hunter2")
+		}
+	}
+}
+
+func TestSignalsArePassedOn(t *testing.T) {
+	h, _ := on(t, servers.MySQL)
+	p := h.start("run", "k", "-c", `trap 'echo usr1' USR1; trap 'exit 5' TERM; echo ready; while :; do sleep 0.05; done`).prints("ready")
+	waiter := h.start("run", "k", "true")
+	eventually(t, "it waits", func() bool { return decode[[]heldLock](h, "ls")[0].Waiters == 1 })
+	waiter.Signal(syscall.SIGINT)
+	waiter.exits(128 + 2)
+
+	p.Signal(syscall.SIGUSR1)
+	p.prints("usr1").Signal(syscall.SIGTERM)
+	p.exits(5)
+	h.run(0, "run", "-n", "k", "true")
+}
+
+// stubborn has a grandchild that notes TERM and carries on.
+const stubborn = `sh -c 'trap "echo term > heard" TERM; echo $$ > pid; echo ready; while :; do sleep 0.02; done'; true`
+
+func TestGroupDiesBeforeTheLockPasses(t *testing.T) {
+	target.Each(t, target.Pairs(servers.Postgres, servers.MariaDB), func(t *testing.T, tg target.Target) {
+		proxied, link := tg.Proxied(t)
+		h := newHost(t, proxied)
+		p := h.start("run", "--ttl", "4", "k", "-c", stubborn).prints("ready")
+		link.Drop()
+		h.run(0, "--db", tg.URL(), "run", "k", "-c", `! grep -s ') [^Z] ' /proc/$(cat pid)/stat`)
+		require.Equal(t, []string{"term"}, h.lines("heard"))
+		link.Heal()
+		p.exits(75)
+	})
+}
+
+func TestGroupDoesNotOutliveItsWrapper(t *testing.T) {
+	h, _ := on(t, target.SQLite)
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+		p := h.start("run", "--ttl", "2", signal.String(), "-c", stubborn).prints("ready")
+		p.Signal(signal)
+		eventually(t, "the grandchild died", func() bool { return !alive(t, h.lines("pid")[0]) })
+	}
+}
+
+func TestCommandCanReadATerminal(t *testing.T) {
+	h, _ := on(t, target.SQLite)
+	cmd := exec.CommandContext(t.Context(), "timeout", "30", "script", "-qec", binary+` run k -c 'read a; echo "got $a"'; read b; echo "then $b"`, "/dev/null")
+	cmd.Env, cmd.Stdin = h.env, strings.NewReader("one\ntwo\n")
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	require.Contains(t, string(out), "got one")
+	require.Contains(t, string(out), "then two")
+}
+
+func TestScheduledLineRunsOnce(t *testing.T) {
+	target.Each(t, target.Pairs(servers.Postgres, servers.MySQL, target.SQLite), func(t *testing.T, tg target.Target) {
+		tokyo, err := time.LoadLocation("Asia/Tokyo")
+		require.NoError(t, err)
+		tick := time.Now().In(tokyo).Add(-time.Minute)
+		h := newHost(t, tg).with("TZ=Asia/Tokyo")
+		line := []string{"run", "--schedule", fmt.Sprintf("%d %d * * *", tick.Minute(), tick.Hour()), "k", "-c", "echo ran >> runs; exit 3"}
+		var statuses []int
+		for _, p := range []*process{h.start(line...), h.with("TZ=Japan").start(line...), h.start(line...)} {
+			statuses = append(statuses, p.status())
+		}
+		require.ElementsMatch(t, []int{0, 0, 3}, statuses)
+		h.run(0, line...)
+		require.Equal(t, []string{"ran"}, h.lines("runs"))
+		h.with("TZ=UTC").run(64, "run", "--schedule", "* * * * *", "k", "true").prints("time zone")
+	})
+}

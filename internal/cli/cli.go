@@ -1,0 +1,172 @@
+// Package cli is the sqllock command.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sqllock/sqllock/internal/dburl"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/scheduler"
+	"github.com/sqllock/sqllock/sqldb"
+)
+
+// Exit statuses. Those from 64 up to 75 are sysexits.h's.
+const (
+	exitBusy          = 1
+	exitUsage         = 64
+	exitDatabase      = 69
+	exitLost          = 75
+	exitCannotExecute = 126
+	exitNotFound      = 127
+)
+
+const connectTimeout = 10 * time.Second
+
+// An exit ends the command with a status, and a message unless err is nil.
+type exit struct {
+	status int
+	err    error
+}
+
+func (e exit) Error() string { return fmt.Sprint("exit status ", e.status) }
+
+func usage(format string, args ...any) error { return exit{exitUsage, fmt.Errorf(format, args...)} }
+
+// An app holds the flags that all the subcommands share.
+type app struct {
+	url, strategy, namespace string
+	json                     bool
+	log                      *slog.Logger
+	closers                  []func()
+}
+
+// Main runs the command and returns its exit status.
+func Main(args []string) int {
+	a := &app{log: slog.New(slog.NewTextHandler(redacting{os.Stderr}, nil))}
+	root := &cobra.Command{
+		Use:   "sqllock",
+		Short: "Locks and cron across hosts, on the SQL database you already have",
+		Example: `  export SQLLOCK_DB=postgres://app@db.internal/app
+  sqllock migrate up
+  sqllock run backup -- ./backup.sh
+  sqllock cron /etc/app/crontab`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.url, "db", "", "database `URL`: postgres://, mysql://, mariadb://, sqlite:PATH or a driver's DSN (default $SQLLOCK_DB)")
+	flags.StringVar(&a.strategy, "strategy", dburl.Strategies[0], "uniquekey, forupdate or advisory")
+	flags.StringVar(&a.namespace, "namespace", "", "keep keys and jobs apart from those of other namespaces")
+	_ = root.RegisterFlagCompletionFunc("strategy", cobra.FixedCompletions(dburl.Strategies, cobra.ShellCompDirectiveNoFileComp))
+	root.AddCommand(a.runCommand(), a.cronCommand(), a.lsCommand(), a.releaseCommand(), a.jobsCommand(), a.reapCommand(), a.migrateCommand(), a.doctorCommand())
+	root.SetArgs(args)
+
+	err := root.Execute()
+	for _, closer := range slices.Backward(a.closers) {
+		closer()
+	}
+	if err == nil {
+		return 0
+	}
+	e, ok := errors.AsType[exit](err)
+	if !ok { // from cobra
+		e = exit{exitUsage, fmt.Errorf("%w\nsee `sqllock --help`", err)}
+	}
+	if e.err != nil {
+		fmt.Fprintln(redacting{os.Stderr}, "sqllock:", message(e.err))
+	}
+	return e.status
+}
+
+// action gives each error of a subcommand its exit status.
+func action(fn func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := fn(cmd.Context(), args)
+		if _, ok := errors.AsType[exit](err); ok || err == nil {
+			return err
+		}
+		switch {
+		case errors.Is(err, lock.ErrLost):
+			return exit{exitLost, err}
+		case errors.Is(err, lock.ErrInvalidKey), errors.Is(err, dburl.ErrMalformed), errors.Is(err, scheduler.ErrUnknownJob):
+			return exit{exitUsage, err}
+		}
+		return exit{exitDatabase, err}
+	}
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}
+
+// open does not connect.
+func (a *app) open(opts ...sqldb.Option) (dburl.Database, error) {
+	url := cmp.Or(a.url, os.Getenv("SQLLOCK_DB"))
+	if url == "" {
+		return dburl.Database{}, usage("no database: pass --db or set SQLLOCK_DB (there is no default, as a local file would lock nothing across hosts)")
+	}
+	if _, err := (dburl.Database{}).Strategy(a.strategy); err != nil {
+		return dburl.Database{}, exit{exitUsage, err}
+	}
+	db, err := dburl.Open(url, append(opts, sqldb.WithLogger(a.log))...)
+	if err == nil {
+		a.closers = append(a.closers, func() { db.Close() })
+	}
+	return db, err
+}
+
+func (a *app) connect(ctx context.Context, opts ...sqldb.Option) (dburl.Database, error) {
+	db, err := a.open(opts...)
+	if err != nil {
+		return db, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if err := db.PingContext(ctx); err != nil {
+		return db, fmt.Errorf("cannot reach the database: %w", err)
+	}
+	return db, nil
+}
+
+func (a *app) locker(db dburl.Database, opts ...lock.Option) (*lock.Locker, error) {
+	d, _ := db.Strategy(a.strategy) // checked by open
+	l, err := lock.New(d, append(opts, lock.WithNamespace(a.namespace), lock.WithLogger(a.log))...)
+	if err != nil {
+		return nil, exit{exitUsage, err}
+	}
+	a.closers = append(a.closers, func() {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		_ = l.Close(ctx) // whatever is left expires
+	})
+	return l, nil
+}
+
+// seconds is a flag that takes a duration or, as flock does, a number of seconds.
+type seconds struct{ time.Duration }
+
+func (s *seconds) Type() string { return "seconds" }
+
+func (s *seconds) Set(text string) (err error) {
+	if s.Duration, err = time.ParseDuration(text); err != nil {
+		s.Duration, err = time.ParseDuration(text + "s")
+	}
+	if err != nil || s.Duration < 0 {
+		return errors.New("want a number of seconds, or a duration such as 90s")
+	}
+	return nil
+}

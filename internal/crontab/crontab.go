@@ -1,0 +1,246 @@
+// Package crontab reads crontabs.
+package crontab
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sqllock/sqllock/scheduler"
+)
+
+// Limits on a file.
+const (
+	MaxBytes     = 4 << 20
+	MaxJobs      = 10_000
+	MaxVariables = 1000
+)
+
+// A Job is one line.
+type Job struct {
+	Line int
+	// Name is the same on every host, wherever the line stands.
+	Name string
+	// When is the schedule without its zone. Zone is empty for the host's.
+	When, Zone string
+	User       string
+	Command    string
+	Input      string
+	// Env holds the variables set above the line. Jobs may share one map.
+	Env map[string]string
+}
+
+// Spec returns the job's schedule for the scheduler.
+func (j Job) Spec(hostZone string) string {
+	return "CRON_TZ=" + cmp.Or(j.Zone, hostZone) + " " + j.When
+}
+
+var (
+	variable  = regexp.MustCompile(`^([A-Za-z_][\w.]*)[ \t]*=[ \t]*(.*)$`)
+	timeField = regexp.MustCompile(`^(?i:[*?\d][*\d,/-]*|(sun|mon|tue|wed|thu|fri|sat)([,-]\w+)*)$`)
+	fullName  = regexp.MustCompile(`(?i)\b(sun|mon|tue|wed|thu|fri|sat)(?:s|nes|rs|ur)?day\b|` +
+		`\b(jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)\b`)
+	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+)
+
+// Parse reads a crontab, with the user column of /etc/cron.d if system is set.
+// Its error names each line that cannot be honoured.
+func Parse(r io.Reader, system bool) ([]Job, error) {
+	raw, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(raw) > MaxBytes {
+		return nil, fmt.Errorf("it is over the limit of %d bytes", MaxBytes)
+	}
+	p := parser{system: system, env: map[string]string{}}
+	var errs []error
+	for line := range strings.SplitSeq(lineEnds.Replace(string(raw)), "\n") {
+		p.line++
+		if err := p.read(strings.TrimLeft(line, " \t")); err != nil {
+			errs = append(errs, fmt.Errorf("line %d: %w", p.line, err))
+		}
+		if len(p.jobs) > MaxJobs || len(p.env) > MaxVariables {
+			return nil, fmt.Errorf("line %d: it is over the limit of %d jobs and %d variables", p.line, MaxJobs, MaxVariables)
+		}
+		if len(errs) == 20 {
+			break
+		}
+	}
+	if len(errs) > 0 {
+		return nil, errors.Join(errs...)
+	}
+	name(p.jobs)
+	return p.jobs, nil
+}
+
+type parser struct {
+	system bool
+	line   int
+	env    map[string]string
+	shared bool // a job has env
+	jobs   []Job
+}
+
+func (p *parser) read(line string) error {
+	switch {
+	case line == "" || line[0] == '#':
+		return nil
+	case strings.Contains(line, "\x00"):
+		return errors.New("it has a NUL byte; save the file as UTF-8")
+	}
+	if m := variable.FindStringSubmatch(line); m != nil {
+		return p.set(m[1], strings.TrimRight(m[2], " \t"))
+	}
+	job, err := p.job(line)
+	if err == nil {
+		p.jobs, p.shared = append(p.jobs, job), true
+	}
+	return err
+}
+
+func (p *parser) set(name, value string) error {
+	if n := len(value); n > 1 && value[0] == value[n-1] && strings.Contains(`"'`, value[:1]) {
+		value = value[1 : n-1]
+	}
+	if name == "CRON_TZ" && value != "" {
+		if _, err := scheduler.Parse("CRON_TZ=" + value + " @daily"); err != nil {
+			return fmt.Errorf("CRON_TZ is %q, which is not a zone such as Europe/Berlin", value)
+		}
+	}
+	if p.shared {
+		p.env, p.shared = maps.Clone(p.env), false
+	}
+	p.env[name] = value
+	return nil
+}
+
+func (p *parser) job(line string) (Job, error) {
+	j := Job{Line: p.line, Zone: p.env["CRON_TZ"], Env: p.env}
+	first, _ := cut(line)
+	count := 5
+	switch strings.ToLower(first) {
+	case "@reboot":
+		return j, errors.New("@reboot has no tick that hosts could share; start the command with the service instead")
+	case "@every":
+		count = 2
+	default:
+		if first[0] == '@' {
+			count = 1
+		}
+	}
+	fields := make([]string, count)
+	for i := range fields {
+		fields[i], line = cut(line)
+	}
+	if p.system {
+		j.User, line = cut(line)
+	}
+	if line == "" {
+		return j, errors.New("want five time fields or an @name, " + map[bool]string{true: "a user, "}[p.system] + "and a command")
+	}
+	j.When = strings.ToLower(fullName.ReplaceAllString(strings.Join(fields, " "), "$1$2"))
+	if len(strings.Fields(j.When)) != count {
+		return j, errors.New("its time fields have an odd kind of space; use plain spaces or tabs")
+	}
+	if _, err := scheduler.Parse(j.Spec("UTC")); err != nil {
+		return j, errors.Unwrap(err) // without the fields, which may reach into the command
+	}
+
+	switch word, rest := cut(line); {
+	case count == 5 && (timeField.MatchString(j.User) || !p.system && rest != "" && timeField.MatchString(word)):
+		return j, errors.New("it seems to have six time fields, and a crontab has five")
+	case !p.system && word == "root" && rest != "":
+		return j, errors.New("it seems to have a user column; pass --system")
+	}
+	j.Command, j.Input = splitInput(line)
+	if j.Command == "" {
+		return j, errors.New(`its command is empty; write a literal % as \%`)
+	}
+	return j, nil
+}
+
+// cut returns the first field and what follows it.
+func cut(line string) (field, rest string) {
+	if i := strings.IndexAny(line, " \t"); i >= 0 {
+		return line[:i], strings.TrimLeft(line[i:], " \t")
+	}
+	return line, ""
+}
+
+// splitInput applies cron's rule: a % ends the command, later ones end the lines
+// of its input, and \% is a plain %.
+func splitInput(text string) (command, input string) {
+	var out strings.Builder
+	for i := 0; i < len(text); i++ {
+		switch {
+		case text[i] == '%':
+			out.WriteByte('\n')
+		case strings.HasPrefix(text[i:], `\%`):
+			out.WriteByte('%')
+			i++
+		case strings.HasPrefix(text[i:], `\\`):
+			out.WriteString(`\\`)
+			i++
+		default:
+			out.WriteByte(text[i])
+		}
+	}
+	command, input, _ = strings.Cut(out.String(), "\n")
+	if input != "" && !strings.HasSuffix(input, "\n") {
+		input += "\n"
+	}
+	if trimmed := strings.TrimRight(command, " \t"); !strings.HasSuffix(trimmed, `\`) {
+		command = trimmed
+	}
+	return command, input
+}
+
+// name tells jobs apart by as little as it can: the command, so that a line keeps
+// its name when its time changes; if need be the schedule too; then the variables;
+// and for lines that are the same in every way, a count.
+func name(jobs []Job) {
+	identity, seen := make([]string, len(jobs)), map[string]int{}
+	for level, more := range []func(int, Job) string{
+		func(_ int, j Job) string { return fmt.Sprintf("%+q %+q %+q", j.User, j.Command, j.Input) },
+		func(_ int, j Job) string { return j.Spec("") },
+		func(_ int, j Job) string { return fmt.Sprintf("%+q", j.Env) },
+		func(i int, _ Job) string { seen[identity[i]]++; return fmt.Sprint(seen[identity[i]]) },
+	} {
+		counts := map[string]int{}
+		for _, id := range identity {
+			counts[id]++
+		}
+		for i, j := range jobs {
+			if level == 0 || counts[identity[i]] > 1 {
+				identity[i] = fmt.Sprintf("%x", sha256.Sum256([]byte(identity[i]+more(i, j))))
+			}
+		}
+	}
+	for i := range jobs {
+		jobs[i].Name = program(jobs[i].Command) + "-" + identity[i][:12]
+	}
+}
+
+var plainWord = regexp.MustCompile(`^[\w.+-]{1,40}$`)
+
+// program returns the name of the command's program. Its arguments and its
+// variables may be secret.
+func program(command string) string {
+	words := strings.Fields(command)
+	i := slices.IndexFunc(words, func(w string) bool { return !variable.MatchString(w) || strings.ContainsAny(w, `"'\$`+"`") })
+	if i >= 0 && !variable.MatchString(words[i]) && plainWord.MatchString(path.Base(words[i])) {
+		return path.Base(words[i])
+	}
+	return "job"
+}

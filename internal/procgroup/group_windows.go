@@ -1,0 +1,74 @@
+package procgroup
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"os/user"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+)
+
+// Shell runs command lines, given after ShellFlag.
+const Shell, ShellFlag = "cmd.exe", "/C"
+
+// Forwarded lists the signals that a wrapper must outlast. The console sends them
+// to the command itself.
+var Forwarded = []os.Signal{os.Interrupt, syscall.SIGTERM}
+
+// Ends reports whether a signal asks a process to end.
+func Ends(os.Signal) bool { return true }
+
+// A group is a job object, which Windows ends when this process's handle closes.
+type group struct{ job windows.Handle }
+
+func start(cmd *exec.Cmd) (*group, error) {
+	job, err := windows.CreateJobObject(nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	g := &group{job}
+	if err = g.limit(windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE); err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		g.close()
+		return nil, err
+	}
+	var assigned error
+	err = cmd.Process.WithHandle(func(process uintptr) { assigned = windows.AssignProcessToJobObject(job, windows.Handle(process)) })
+	if err = errors.Join(err, assigned); err != nil {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		g.close()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *group) limit(flags uint32) error {
+	var info windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
+	info.BasicLimitInformation.LimitFlags = flags
+	_, err := windows.SetInformationJobObject(g.job, windows.JobObjectExtendedLimitInformation, uintptr(unsafe.Pointer(&info)), uint32(unsafe.Sizeof(info)))
+	return err
+}
+
+// Windows has no TERM, so a group is killed at once.
+func (g *group) signal(os.Signal) {}
+func (g *group) terminate()       {}
+func (g *group) alive() bool      { return false }
+func (g *group) kill()            { _ = windows.TerminateJobObject(g.job, 1) }
+
+func (g *group) close() {
+	_ = g.limit(0)
+	_ = windows.CloseHandle(g.job)
+}
+
+func exitStatus(p *os.ProcessState) (status int, signalled bool) { return p.ExitCode(), false }
+
+// As refuses, as Windows cannot start a command as another user without a password.
+func As(*user.User) (*syscall.SysProcAttr, error) {
+	return nil, errors.New("a user column cannot be honoured on Windows")
+}

@@ -1,0 +1,95 @@
+package metrics_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/lock/memory"
+	"github.com/sqllock/sqllock/metrics"
+	"github.com/sqllock/sqllock/scheduler"
+)
+
+// values returns each series' value, or its count of observations.
+func values(c *metrics.Collector) map[string]float64 {
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(c)
+	families, err := registry.Gather()
+	if err != nil {
+		log.Fatal(err)
+	}
+	all := map[string]float64{}
+	for _, f := range families {
+		for _, m := range f.GetMetric() {
+			name := strings.TrimPrefix(f.GetName(), "sqllock_")
+			for _, label := range m.GetLabel() {
+				name += " " + label.GetValue()
+			}
+			if value := m.GetCounter().GetValue() + m.GetGauge().GetValue() + float64(m.GetHistogram().GetSampleCount()); value != 0 {
+				all[name] = value
+			}
+		}
+	}
+	return all
+}
+
+func TestEveryHook(t *testing.T) {
+	c := metrics.New()
+	heard := make(chan lock.EventKind, 10)
+	l, err := lock.New(memory.New(), lock.WithHook(c.Lock), lock.WithHook(func(e lock.Event) { heard <- e.Kind }), lock.WithLogger(slog.New(slog.DiscardHandler)))
+	require.NoError(t, err)
+	defer l.Close(context.Background())
+	_, err = l.Acquire(t.Context(), "secret key")
+	require.NoError(t, err)
+	_, err = l.TryAcquire(t.Context(), "secret key")
+	require.ErrorIs(t, err, lock.ErrBusy)
+	_, err = l.AcquireAll(t.Context(), nil)
+	require.ErrorIs(t, err, lock.ErrInvalidKey)
+	_, err = l.Acquire(t.Context(), "other", lock.WithMaxHold(time.Millisecond))
+	require.NoError(t, err)
+	for range 5 {
+		<-heard
+	}
+
+	tick := time.Unix(1000, 0)
+	c.Job(scheduler.Record{Job: "j", Tick: tick, Attempt: 1, Start: tick.Add(time.Second), Duration: time.Second, Outcome: scheduler.Succeeded})
+	c.Job(scheduler.Record{Job: "j", Outcome: scheduler.Missed})
+	c.Request(idempotency.Replayed)
+	c.Reaped("sqllock_locks", 7)
+	require.Equal(t, map[string]float64{
+		"lock_attempts_total acquired": 2, "lock_attempts_total busy": 1, "lock_attempts_total failed": 1,
+		"lock_wait_seconds": 4, "lock_hold_seconds": 1, "locks_held": 1, "locks_lost_total": 1,
+		"job_runs_total j succeeded": 1, "job_runs_total j missed": 1, "job_lateness_seconds j": 1, "job_last_success_timestamp_seconds j": 1002,
+		"idempotency_requests_total replayed": 1, "reaped_rows_total sqllock_locks": 7,
+	}, values(c))
+}
+
+func Example() {
+	// Register it with prometheus.MustRegister.
+	collector := metrics.New(metrics.WithGroup(func(_, key string) string {
+		kind, _, _ := strings.Cut(key, ":")
+		return kind
+	}))
+	locker, err := lock.New(memory.New(), lock.WithHook(collector.Lock))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer locker.Close(context.Background())
+
+	for _, key := range []string{"account:1", "account:2"} {
+		if _, err := locker.Acquire(context.Background(), key); err != nil {
+			log.Fatal(err)
+		}
+	}
+	fmt.Println(values(collector)["locks_held account"])
+	// Output: 2
+}
