@@ -41,13 +41,17 @@ func lineUp(b *testing.B, withPlain bool, strategies []string, kinds ...servers.
 	return all
 }
 
+func peers(b *testing.B) (redis, zookeeper string) {
+	return servers.StartRedis(b).Addr, servers.StartZooKeeper(b, 1)[0].Addr
+}
+
 var uniquekey, inSessions = dburl.Strategies[:1], dburl.Strategies[1:]
 
 func BenchmarkManyKeys(b *testing.B) {
-	redis := servers.StartRedis(b).Addr
+	redis, zookeeper := peers(b)
 	r := race(b, everNew(64), slices.Concat(
 		lineUp(b, true, uniquekey, pg, my), lineUp(b, false, inSessions, pg, my),
-		[]contestant{withRedsync(redis), withRedislock(redis)},
+		[]contestant{withRedsync(redis), withRedislock(redis), onRedis(redis), onZooKeeper(zookeeper)},
 	)...)
 	r.atLeast(4, "uniquekey/postgres", "plain uniquekey/postgres")
 	r.atLeast(1.2, "uniquekey/postgres", "redsync")
@@ -58,8 +62,8 @@ func BenchmarkManyKeys(b *testing.B) {
 }
 
 func BenchmarkOneGoroutine(b *testing.B) {
-	redis := servers.StartRedis(b).Addr
-	r := race(b, everNew(1), append(lineUp(b, true, dburl.Strategies, pg, my), withRedsync(redis), withRedislock(redis))...)
+	redis, zookeeper := peers(b)
+	r := race(b, everNew(1), append(lineUp(b, true, dburl.Strategies, pg, my), withRedsync(redis), withRedislock(redis), onRedis(redis), onZooKeeper(zookeeper))...)
 	r.atLeast(1, "uniquekey/postgres", "plain uniquekey/postgres")
 	r.atLeast(0.8, "uniquekey/mysql", "plain uniquekey/mysql")
 	for _, name := range []string{"advisory/postgres", "advisory/mysql", "forupdate/postgres", "forupdate/mysql"} {
@@ -68,8 +72,9 @@ func BenchmarkOneGoroutine(b *testing.B) {
 }
 
 func BenchmarkHotKey(b *testing.B) {
+	redis, zookeeper := peers(b)
 	all := lineUp(b, false, dburl.Strategies, pg, my)
-	r := race(b, hotKey, append(all, plain(on(b, "uniquekey", my)), withZooKeeper(servers.StartZooKeeper(b, 1)[0].Addr))...)
+	r := race(b, hotKey, append(all, plain(on(b, "uniquekey", my)), withZooKeeper(zookeeper), onRedis(redis), onZooKeeper(zookeeper))...)
 	r.atLeast(1.3, "uniquekey/postgres", "go-zookeeper")
 	r.atLeast(5, "uniquekey/mysql", "plain uniquekey/mysql")
 	for _, c := range all {
@@ -79,8 +84,9 @@ func BenchmarkHotKey(b *testing.B) {
 }
 
 func BenchmarkHandOff(b *testing.B) {
+	redis, zookeeper := peers(b)
 	all := lineUp(b, false, dburl.Strategies, pg, my)
-	r := race(b, handOff, append(all, withZooKeeper(servers.StartZooKeeper(b, 1)[0].Addr))...)
+	r := race(b, handOff, append(all, withZooKeeper(zookeeper), onRedis(redis), onZooKeeper(zookeeper))...)
 	for i, c := range all {
 		atMost(c.name+" / go-zookeeper, time", r.ratio(c.name, "go-zookeeper", p50), []float64{2, 4}[i%2])
 	}

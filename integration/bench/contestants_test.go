@@ -15,6 +15,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/contrib/redisdriver"
+	"github.com/sqllock/sqllock/contrib/zkdriver"
 	"github.com/sqllock/sqllock/fence"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -62,6 +64,18 @@ func through(l *lock.Locker, then func(*lock.Lease) error) client {
 		}
 		return func() error { return lease.Release(ctx) }, err
 	}
+}
+
+func onRedis(addr string) contestant {
+	return contestant{"contrib/redis", func(b *testing.B) client {
+		return through(target.Client{Driver: redisdriver.New(redisClient(b, addr))}.Locker(b), nil)
+	}}
+}
+
+func onZooKeeper(addr string) contestant {
+	return contestant{"contrib/zookeeper", func(b *testing.B) client {
+		return through(target.Client{Driver: zkdriver.New([]string{addr})}.Locker(b), nil)
+	}}
 }
 
 // fenced adds a token and an empty guarded transaction to each cycle.

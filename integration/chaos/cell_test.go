@@ -52,7 +52,9 @@ type member struct {
 }
 
 func newCell(t *testing.T, tg target.Target, seed uint64, s spec) *cell {
-	s.Strategy = cmp.Or(s.Strategy, tg.Strategy)
+	if s.Drivers == nil {
+		s.Drivers = []string{tg.Strategy}
+	}
 	if s.Workloads == nil {
 		s.Hold, s.Rest = 30*time.Millisecond, 3*time.Second
 		s.Workloads = slices.DeleteFunc(slices.Clone(allWorkloads), func(name string) bool {
@@ -94,7 +96,7 @@ func (c *cell) link() target.Target {
 
 func (c *cell) launch(m *member) {
 	s := c.spec
-	s.URL, s.Seed = m.url, c.random.Uint64()
+	s.URL, s.Seed, s.Strategy = m.url, c.random.Uint64(), s.Drivers[slices.Index(c.members[:], m)%len(s.Drivers)]
 	arg, _ := json.Marshal(s)
 	p := proc.Start(c.t, "worker", string(arg))
 	m.Process = p

@@ -44,14 +44,7 @@ func TestWithoutTheGuardUpdatesAreLost(t *testing.T) {
 }
 
 func TestWithoutTheOwnerCheckThereAreTwoHolders(t *testing.T) {
-	requireCaught(t, spec{Strategy: "careless"}, holding, "two holders")
-}
-
-func openDriver(db dburl.Database, strategy string) (driver.Driver, error) {
-	if strategy == "careless" {
-		return careless{db: db}, nil
-	}
-	return db.Strategy(strategy)
+	requireCaught(t, spec{Drivers: []string{"careless"}}, holding, "two holders")
 }
 
 // careless is a driver for Postgres that renews and releases by key alone.

@@ -33,6 +33,7 @@ const (
 // A spec tells a worker process what to do.
 type spec struct {
 	URL, Strategy string
+	Drivers       []string // for the members in turn, in place of the target's strategy
 	Workloads     []string
 	Hold, Rest    time.Duration // the longest time under a lock, and between operations
 	Seed          uint64

@@ -1,0 +1,146 @@
+// Package redisdriver holds locks in Redis: one server, Sentinel or Cluster, or by
+// Redlock a majority of independent servers.
+//
+// It has exclusive locks, and so permits and several keys. It refuses Shared, Fair
+// and Token. A Redis that restarts empty or fails over can grant a key twice;
+// fence.Guard keeps the writes to a SQL database safe even then.
+package redisdriver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// Each script takes the key, the acquisition's id and a TTL, and returns 1 for yes.
+var (
+	// go-redis repeats a call whose reply was lost, so the key may be ours already.
+	acquire = redis.NewScript(`
+		if redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', ARGV[2]) or redis.call('GET', KEYS[1]) == ARGV[1] then return 1 end
+		return 0`)
+	// A script, unlike GET, is never sent to a replica.
+	check = redis.NewScript(`return redis.call('GET', KEYS[1]) == ARGV[1] and 1 or 0`)
+	renew = redis.NewScript(`
+		if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+		return redis.call('PEXPIRE', KEYS[1], ARGV[2])`)
+	release = redis.NewScript(`
+		if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+		redis.pcall('PUBLISH', KEYS[1], '')
+		return redis.call('DEL', KEYS[1])`)
+	// undo wakes nobody, or two that had split the vote would keep each other awake.
+	undo = redis.NewScript(`
+		if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+		return redis.call('DEL', KEYS[1])`)
+)
+
+// expiryPoll bounds a wait, since a key that expires wakes nobody.
+const expiryPoll = 250 * time.Millisecond
+
+// New returns a driver on the clients, which it never closes. Several must be
+// independent servers, best an odd number of them.
+func New(clients ...redis.UniversalClient) driver.Driver { return servers(slices.Clone(clients)) }
+
+type servers []redis.UniversalClient
+
+func (s servers) Open() (driver.Client, error) {
+	if len(s) == 0 || slices.Contains(s, nil) {
+		return nil, errors.New("sqllock: redisdriver.New needs a client")
+	}
+	return &client{servers: s, waker: waker{servers: s}}, nil
+}
+
+type client struct {
+	servers servers
+	waker   waker
+	calls   sync.WaitGroup
+}
+
+func (c *client) Close(context.Context) error {
+	c.calls.Wait() // each is bounded by its TTL and the client's own timeouts
+	return c.waker.close()
+}
+
+func (c *client) Acquire(ctx context.Context, r driver.Request) (driver.Grant, error) {
+	if r.Shared {
+		return nil, fmt.Errorf("%w: Redis has no shared locks; use a SQL strategy or ZooKeeper", driver.ErrUnsupported)
+	}
+	g := &grant{client: c, key: "sqllock:" + r.Key, id: r.ID, ttl: r.TTL}
+	if len(c.servers) > 1 {
+		g.ttl += r.TTL/100 + 2*time.Millisecond // for a server whose clock runs fast
+	}
+	if r.Wait == 0 {
+		return g.try(ctx)
+	}
+	released, stop := c.waker.listen(g.key)
+	defer stop()
+	for giveUp := time.Now().Add(r.Wait); ; {
+		granted, err := g.try(ctx)
+		if !errors.Is(err, driver.ErrBusy) || time.Now().After(giveUp) {
+			return granted, err
+		}
+		select {
+		case <-released:
+		case <-time.After(min(time.Until(giveUp), expiryPoll/2+rand.N(expiryPoll/2))):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+type grant struct {
+	client  *client
+	key, id string
+	ttl     time.Duration
+
+	mu   sync.Mutex
+	last []chan struct{} // closed when each server's latest call has returned
+}
+
+// try goes again after a split vote, in which nobody may have won.
+func (g *grant) try(ctx context.Context) (driver.Grant, error) {
+	for delay := time.Millisecond; ; delay *= 2 {
+		v := g.vote(ctx, acquire)
+		if v.carried() {
+			return g, nil
+		}
+		if v.no < len(g.client.servers) { // some server has the key, or may yet
+			brief, cancel := context.WithTimeout(ctx, straggler)
+			g.vote(brief, undo)
+			cancel()
+		}
+		switch {
+		case v.yes+v.no < v.quorum:
+			return nil, v.failure(ctx)
+		case v.yes == 0 || delay > straggler:
+			return nil, driver.ErrBusy
+		}
+		time.Sleep(rand.N(delay))
+	}
+}
+
+func (g *grant) ask(ctx context.Context, script *redis.Script) error {
+	switch v := g.vote(ctx, script); {
+	case v.carried():
+		return nil
+	case v.no > len(g.client.servers)-v.quorum:
+		return fmt.Errorf("%w: Redis no longer has it", driver.ErrLost)
+	default:
+		return v.failure(ctx)
+	}
+}
+
+func (g *grant) Check(ctx context.Context) error   { return g.ask(ctx, check) }
+func (g *grant) Renew(ctx context.Context) error   { return g.ask(ctx, renew) }
+func (g *grant) Release(ctx context.Context) error { return g.ask(ctx, release) }
+
+func (g *grant) Token(context.Context) (int64, error) {
+	return 0, fmt.Errorf("%w: a Redis that restarts empty cannot keep a token rising; use fence.Guard, a SQL strategy or ZooKeeper", driver.ErrUnsupported)
+}

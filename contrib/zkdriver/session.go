@@ -1,0 +1,115 @@
+package zkdriver
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// readerTimeout is for a session that holds nothing.
+const readerTimeout = 10 * time.Second
+
+type session struct {
+	*zk.Conn
+	granted atomic.Int64 // the timeout that the server last agreed to, in milliseconds
+}
+
+// session returns the session for a TTL or, for zero, any.
+func (c *client) session(ttl time.Duration) (*session, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sessions == nil {
+		return nil, fmt.Errorf("%w: %w", driver.ErrUnavailable, zk.ErrClosing)
+	}
+	for timeout, s := range c.sessions {
+		if timeout == ttl || ttl == 0 {
+			return s, nil
+		}
+	}
+	s := &session{}
+	dial := func(network, address string, timeout time.Duration) (net.Conn, error) {
+		conn, err := net.DialTimeout(network, address, timeout)
+		if err != nil {
+			return nil, err
+		}
+		return &handshake{Conn: conn, granted: &s.granted}, nil
+	}
+	var err error
+	s.Conn, _, err = zk.Connect(c.servers, cmp.Or(ttl, readerTimeout), zk.WithDialer(dial), zk.WithLogger(log.New(io.Discard, "", 0)))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", driver.ErrUnavailable, err)
+	}
+	c.sessions[ttl] = s
+	return s, nil
+}
+
+// honours is meaningful once the server has answered a request.
+func (s *session) honours(ttl time.Duration) error {
+	if granted := s.granted.Load(); granted != ttl.Milliseconds() {
+		return fmt.Errorf("%w: for a TTL of %v ZooKeeper grants a session of %v; choose a TTL between its minSessionTimeout and maxSessionTimeout",
+			driver.ErrUnsupported, ttl, time.Duration(granted)*time.Millisecond)
+	}
+	return nil
+}
+
+// A handshake reads the session timeout, which go-zookeeper keeps to itself, from
+// the server's first reply: a length, a protocol version, and the timeout.
+type handshake struct {
+	net.Conn
+	granted *atomic.Int64
+	head    []byte
+}
+
+func (h *handshake) Read(p []byte) (int, error) {
+	n, err := h.Conn.Read(p)
+	if len(h.head) < 12 {
+		if h.head = append(h.head, p[:n]...); len(h.head) >= 12 {
+			if timeout := binary.BigEndian.Uint32(h.head[8:]); timeout > 0 { // zero refuses an expired session
+				h.granted.Store(int64(timeout))
+			}
+		}
+	}
+	return n, err
+}
+
+// An entry is a node named "ID_MODE_SEQUENCE".
+type entry struct {
+	driver.Ticket
+	name     string
+	sequence int64
+}
+
+// list returns a folder's nodes in order. With latest, it shows every write that
+// the ensemble has made, and not only this session's.
+func (s *session) list(folder string, latest bool) (line []entry, err error) {
+	if latest {
+		if _, err := s.Sync(folder); err != nil {
+			return nil, err
+		}
+	}
+	names, _, err := s.Children(folder)
+	if errors.Is(err, zk.ErrNoNode) {
+		return nil, nil
+	}
+	for _, name := range names {
+		if parts := strings.Split(name, "_"); len(parts) == 3 {
+			sequence, _ := strconv.ParseInt(parts[2], 10, 64)
+			line = append(line, entry{driver.Ticket{ID: parts[0], Shared: parts[1] == "shared"}, name, sequence})
+		}
+	}
+	slices.SortFunc(line, func(a, b entry) int { return cmp.Compare(a.sequence, b.sequence) })
+	return line, err
+}

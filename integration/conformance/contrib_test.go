@@ -1,0 +1,127 @@
+package conformance
+
+import (
+	"context"
+	"io"
+	"log"
+	"testing"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/contrib/redisdriver"
+	"github.com/sqllock/sqllock/contrib/zkdriver"
+	"github.com/sqllock/sqllock/integration/internal/proxy"
+	"github.com/sqllock/sqllock/integration/internal/servers"
+	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/lock/driver"
+	"github.com/sqllock/sqllock/lock/drivertest"
+)
+
+const patience = 30 * time.Second
+
+func redisClient(t *testing.T, addrs ...string) redis.UniversalClient {
+	c := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: addrs})
+	t.Cleanup(func() { c.Close() })
+	return c
+}
+
+func newLocker(t *testing.T, d driver.Driver, opts ...lock.Option) *lock.Locker {
+	return target.Client{Driver: d}.Locker(t, opts...)
+}
+
+func nothing(context.Context) error { return nil }
+
+func TestRedis(t *testing.T) {
+	t.Parallel()
+	conforms := func(t *testing.T, clients ...redis.UniversalClient) {
+		drivertest.Run(t, redisdriver.New(clients...), drivertest.Shared, drivertest.Fair, drivertest.Tokens)
+	}
+	fresh := func(t *testing.T) redis.UniversalClient { return redisClient(t, servers.StartRedis(t).Addr) }
+	t.Run("one server", func(t *testing.T) { conforms(t, fresh(t)) })
+	t.Run("cluster", func(t *testing.T) {
+		addr := servers.StartRedis(t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1", "--cluster-port", servers.FreePort(t)).Addr
+		node := redisClient(t, addr)
+		require.NoError(t, node.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
+		require.Eventually(t, func() bool { return node.Get(t.Context(), "k").Err() == redis.Nil }, patience, 10*time.Millisecond)
+		conforms(t, redisClient(t, addr, addr))
+	})
+	t.Run("redlock", func(t *testing.T) { conforms(t, fresh(t), fresh(t), fresh(t)) })
+
+	t.Run("redlock needs a majority and undoes the rest", func(t *testing.T) {
+		down := servers.StartRedis(t)
+		a, b, ctx := fresh(t), fresh(t), t.Context()
+		l := newLocker(t, redisdriver.New(a, b, redisClient(t, down.Addr)))
+		down.Kill()
+		require.NoError(t, l.TryDo(ctx, "k", nothing))
+
+		require.NoError(t, a.Set(ctx, "sqllock:k", "another", 0).Err())
+		require.ErrorIs(t, l.TryDo(ctx, "k", nothing), lock.ErrBusy)
+		require.Eventually(t, func() bool { return b.Exists(ctx, "sqllock:k").Val() == 0 }, patience/2, time.Millisecond)
+
+		alone := newLocker(t, redisdriver.New(b, redisClient(t, down.Addr), redisClient(t, down.Addr)))
+		require.ErrorIs(t, alone.TryDo(ctx, "other", nothing), lock.ErrUnavailable)
+	})
+
+	t.Run("waiters subscribe", func(t *testing.T) {
+		c, ctx := fresh(t), t.Context()
+		lease, err := newLocker(t, redisdriver.New(c)).Acquire(ctx, "k")
+		require.NoError(t, err)
+		waiter, done := newLocker(t, redisdriver.New(c)), make(chan error)
+		go func() { done <- waiter.Do(ctx, "k", nothing) }()
+		subscribers := func() int64 { return c.PubSubNumSub(ctx, "sqllock:k").Val()["sqllock:k"] }
+		require.Eventually(t, func() bool { return subscribers() == 1 }, patience, time.Millisecond)
+		require.NoError(t, lease.Release(ctx))
+		require.NoError(t, <-done)
+		require.Eventually(t, func() bool { return subscribers() == 0 }, patience, time.Millisecond)
+	})
+}
+
+func TestZooKeeper(t *testing.T) {
+	t.Parallel()
+	addr := servers.StartZooKeeper(t, 1)[0].Addr
+	conn, _, err := zk.Connect([]string{addr}, patience, zk.WithLogger(log.New(io.Discard, "", 0)))
+	require.NoError(t, err)
+	t.Cleanup(conn.Close)
+
+	t.Run("suite", func(t *testing.T) { drivertest.Run(t, zkdriver.New([]string{addr})) })
+	require.Eventually(t, func() bool {
+		left, _, err := conn.Children("/sqllock")
+		return err == nil && len(left) == 0
+	}, patience, 10*time.Millisecond, "nodes are left behind")
+
+	t.Run("a TTL that the session cannot honour", func(t *testing.T) {
+		err := newLocker(t, zkdriver.New([]string{addr})).TryDo(t.Context(), "k", nothing, lock.WithTTL(time.Minute))
+		require.ErrorIs(t, err, lock.ErrUnsupported)
+		require.ErrorContains(t, err, "40s")
+	})
+
+	t.Run("a lost create reply", func(t *testing.T) {
+		link := proxy.Start(t, addr)
+		d := zkdriver.New([]string{link.Addr(), link.Addr()}, zkdriver.WithRoot("/lost"))
+		_, err := newLocker(t, zkdriver.New([]string{addr}, zkdriver.WithRoot("/lost"))).Acquire(t.Context(), "k", lock.Shared()) // keeps the folder
+		require.NoError(t, err)
+		lost := link.LoseReply([]byte("_shared_"))
+		_, err = newLocker(t, d).TryAcquire(t.Context(), "k", lock.Shared())
+		require.NoError(t, err)
+		<-lost
+		folders, _, err := conn.Children("/lost")
+		require.NoError(t, err)
+		nodes, _, err := conn.Children("/lost/" + folders[0])
+		require.NoError(t, err)
+		require.Len(t, nodes, 2)
+	})
+
+	t.Run("a cut-off holder hears first", func(t *testing.T) {
+		link := proxy.Start(t, addr)
+		lease, err := newLocker(t, zkdriver.New([]string{link.Addr()})).Acquire(t.Context(), "cut", lock.WithTTL(2*time.Second))
+		require.NoError(t, err)
+		link.Drop()
+		defer link.Heal()
+		require.NoError(t, newLocker(t, zkdriver.New([]string{addr})).Do(t.Context(), "cut", nothing, lock.WithWait(patience)))
+		require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
+	})
+}
