@@ -135,7 +135,7 @@ func (l *Lock) readNote(ctx context.Context, s *store.Store, key, text string) (
 	}
 	err = s.Quick(ctx, func(c *store.Conn) error {
 		name := sessions.NameOf(sessions.Locks, c.Database, named)
-		return c.Query(ctx, stillHeld[note.Strategy], store.Into(&held), []byte(key), name.ID, name.Text, note.Session)
+		return c.Query(ctx, stillHeld[note.Strategy], store.Into(&held), []byte(key), name.ID, name.Text, note.Session, l.row.Acquired)
 	})
 	return held, err
 }

@@ -1,7 +1,7 @@
--- name: advisory_held(key, id, name, session)
+-- name: advisory_held(key, id, name, session, noted)
 SELECT IS_USED_LOCK(:name) <=> :session;
 
--- name: anchor_held(key, id, name, session)
+-- name: anchor_held(key, id, name, session, noted)
 SELECT (SELECT count(*) FROM sqllock_anchors WHERE lock_key = :key) >
        (SELECT count(*) FROM sqllock_anchors WHERE lock_key = :key FOR UPDATE SKIP LOCKED);
 

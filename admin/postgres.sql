@@ -1,9 +1,11 @@
--- name: advisory_held(key, id, name, session)
+-- name: advisory_held(key, id, name, session, noted)
 SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND granted AND pid = :session::int
                                       AND (classid::bigint << 32 | objid::bigint) = :id::bigint);
 
--- name: anchor_held(key, id, name, session)
-SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'sqllock_anchors'::regclass AND mode = 'RowShareLock' AND pid = :session::int);
+-- name: anchor_held(key, id, name, session, noted)
+-- pg_locks does not name the row. A transaction that began after the note holds another key.
+SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'sqllock_anchors'::regclass AND mode = 'RowShareLock' AND pid = :session::int)
+   AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = :session::int AND extract(epoch FROM xact_start) * 1000000 > :noted::bigint);
 
 -- name: describe()
 -- sqllock raises synchronous_commit for its own writes, but not for the application's.

@@ -115,11 +115,17 @@ func (c *Collector) Lock(e lock.Event) {
 	}
 }
 
+// ExpectJob starts a job's failure counters at zero. Without it, a failure of the
+// job's first run in this process shows no increase.
+func (c *Collector) ExpectJob(name string) {
+	for _, bad := range []scheduler.Outcome{scheduler.Failed, scheduler.TimedOut, scheduler.Crashed, scheduler.Missed} {
+		c.runs.WithLabelValues(name, string(bad))
+	}
+}
+
 // Job is a hook for scheduler.WithHook.
 func (c *Collector) Job(r scheduler.Record) {
-	for _, bad := range []scheduler.Outcome{scheduler.Failed, scheduler.TimedOut, scheduler.Crashed, scheduler.Missed} {
-		c.runs.WithLabelValues(r.Job, string(bad))
-	}
+	c.ExpectJob(r.Job)
 	c.runs.WithLabelValues(r.Job, string(r.Outcome)).Inc()
 	if r.Attempt == 1 {
 		c.lateness.WithLabelValues(r.Job).Observe(r.Start.Sub(r.Tick).Seconds())

@@ -79,6 +79,19 @@ func TestEvictedHolderIsFenced(t *testing.T) {
 	})
 }
 
+// A note that could not be withdrawn names a session that has gone on to another key.
+func TestStaleNoteEndsNoSession(t *testing.T) {
+	t.Parallel()
+	tg := target.New(t, target.Pair{Strategy: "forupdate", Kind: servers.Postgres})
+	h := newHost(t, tg)
+	h.hold("b")
+	eventually(t, "it is listed", func() bool { return len(decode[[]heldLock](h, "ls")) == 1 })
+	tg.Connect(t).MustExec(t, `INSERT INTO sqllock_locks
+		SELECT overlay(lock_key PLACING 'a' FROM 1), owner, holder, acquire_time - 600000000, expire_time FROM sqllock_locks`)
+	h.run(1, "release", "a").prints("nobody holds")
+	h.run(1, "run", "-n", "b", "true")
+}
+
 func results(p *process) map[string]admin.Level {
 	var findings []admin.Finding
 	require.NoError(p.t, json.Unmarshal([]byte(p.out.String()), &findings))

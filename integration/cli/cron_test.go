@@ -72,7 +72,7 @@ func TestHostsInTwoZonesThatStartTogether(t *testing.T) {
 
 func TestCleanStopAndMetrics(t *testing.T) {
 	h, _ := on(t, servers.MariaDB)
-	h.write("tab", "@every 1s true\n@every 1s echo begun; until [ -e finish ]; do sleep 0.02; done; echo whole > done\n")
+	h.write("tab", "0 0 29 feb * false\n@every 1s true\n@every 1s echo begun; until [ -e finish ]; do sleep 0.02; done; echo whole > done\n")
 	p := h.start("cron", "--metrics", "127.0.0.1:0", "tab").prints("text=begun")
 	address := regexp.MustCompile(`address=(\S+)`).FindStringSubmatch(p.err.String())[1]
 	eventually(t, "a run is counted", func() bool {
@@ -80,6 +80,7 @@ func TestCleanStopAndMetrics(t *testing.T) {
 		require.NoError(t, err)
 		defer resp.Body.Close()
 		body, _ := io.ReadAll(resp.Body)
+		require.Regexp(t, `name="false-\w+",outcome="failed"} 0`, string(body), "so that its first failure is an increase")
 		return regexp.MustCompile(`sqllock_job_runs_total{name="true-\w+",outcome="succeeded"} [1-9]`).Match(body)
 	})
 	p.Signal(syscall.SIGTERM)

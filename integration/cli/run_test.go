@@ -78,7 +78,7 @@ func TestDatabaseAddresses(t *testing.T) {
 	password, _ := u.User.Password()
 	for _, db := range []string{
 		strings.Replace(pg.URL(), "postgres:", "postgresql:", 1) + "&pool_max_conns=4\n",
-		fmt.Sprintf("host=%s port=%s user=%s password=%s dbname=%s", u.Hostname(), u.Port(), u.User.Username(), password, pg.Server.Name),
+		fmt.Sprintf("connect_timeout=30 host=%s port=%s user=%s password=%s dbname=%s", u.Hostname(), u.Port(), u.User.Username(), password, pg.Server.Name),
 		strings.Replace(my.URL(), "mysql:", "mariadb:", 1), my.Server.DSN(), "mysql://" + my.Server.DSN(),
 	} {
 		h.run(0, "--db", db, "run", "k", "true")
@@ -111,6 +111,16 @@ func TestSignalsArePassedOn(t *testing.T) {
 	h.run(0, "run", "-n", "k", "true")
 }
 
+// With its input redirected, the terminal's Ctrl-Z goes to the wrapper alone.
+func TestWrapperIsNotSuspended(t *testing.T) {
+	h, _ := on(t, target.SQLite)
+	p := h.start("run", "k", "-c", `trap 'echo usr1' USR1; trap 'exit 5' TERM; echo ready; while :; do sleep 0.05; done`).prints("ready")
+	p.Signal(syscall.SIGTSTP)
+	p.Signal(syscall.SIGUSR1)
+	p.prints("usr1").Signal(syscall.SIGTERM)
+	p.exits(5)
+}
+
 // stubborn has a grandchild that notes TERM and carries on.
 const stubborn = `sh -c 'trap "echo term > heard" TERM; echo $$ > pid; echo ready; while :; do sleep 0.02; done'; true`
 
@@ -133,6 +143,15 @@ func TestGroupDoesNotOutliveItsWrapper(t *testing.T) {
 		p := h.start("run", "--ttl", "2", signal.String(), "-c", stubborn).prints("ready")
 		p.Signal(signal)
 		eventually(t, "the grandchild died", func() bool { return !alive(t, h.lines("pid")[0]) })
+	}
+}
+
+func TestWrapperKilledAsTheCommandStarts(t *testing.T) {
+	h, _ := on(t, target.SQLite)
+	for i := range 20 {
+		p := h.start("run", fmt.Sprint(i), "-c", "echo $$; kill -9 $PPID; exec sleep 60")
+		p.status()
+		eventually(t, "the command died", func() bool { return !alive(t, strings.TrimSpace(p.out.String())) })
 	}
 }
 

@@ -157,6 +157,7 @@ func (a *app) runCrontab(ctx context.Context, jobs []crontab.Job, f *cronFlags) 
 		if err := s.Add(j.Name, j.Spec(zone), commands[i].run, options...); err != nil {
 			return usage("line %d: %w", j.Line, err)
 		}
+		collector.ExpectJob(j.Name)
 		a.log.Info("scheduled", "job", j.Name, "line", j.Line, "spec", j.Spec(zone))
 	}
 	if err := a.serveMetrics(f.metrics, collector); err != nil {

@@ -19,7 +19,7 @@ import (
 
 // secrets matches a password in a URL, in a MySQL DSN, and in a libpq string. An
 // error may quote one that was typed in the wrong place.
-var secrets = regexp.MustCompile(`(://[^\s:/@]*:)\S*(@)|(\w:)[^\s]*(@(?:tcp|unix)\(|@/)|(?i:(password\s*=\s*)(?:'[^']*'|[^\s&"]+))`)
+var secrets = regexp.MustCompile(`(://[^\s:/@]*:)\S*(@)|(\w:)[^\s]*(@(?:tcp|unix)\(|@/)|(?i:(password\s*=\s*)(?:'(?:\\+.|[^'])*'|\\?"[^"]*"|[^\s&"]+))`)
 
 func redact(text string) string { return secrets.ReplaceAllString(text, "$1$3$5***$2$4") }
 

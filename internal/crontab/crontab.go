@@ -47,7 +47,7 @@ func (j Job) Spec(hostZone string) string {
 
 var (
 	variable  = regexp.MustCompile(`^([A-Za-z_][\w.]*)[ \t]*=[ \t]*(.*)$`)
-	timeField = regexp.MustCompile(`^(?i:[*?\d][*\d,/-]*|(sun|mon|tue|wed|thu|fri|sat)([,-]\w+)*)$`)
+	timeField = regexp.MustCompile(`^(?i:[*?\d][*\d,/-]*|(sun|mon|tue|wed|thu|fri|sat)([,-](\d|sun|mon|tue|wed|thu|fri|sat))*)$`)
 	fullName  = regexp.MustCompile(`(?i)\b(sun|mon|tue|wed|thu|fri|sat)(?:s|nes|rs|ur)?day\b|` +
 		`\b(jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)\b`)
 	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")

@@ -52,6 +52,7 @@ func TestParse(t *testing.T) {
 
 	system := parse(t, "@hourly\twww-data  php cron.php", true)[0]
 	assert.Equal(t, []string{"www-data", "php cron.php"}, []string{system.User, system.Command})
+	assert.Equal(t, "mon-agent --all", parse(t, "0 * * * * mon-agent --all", false)[0].Command, "not a sixth field")
 	assert.NotContains(t, parse(t, `@daily KEY="top secret" run`, false)[0].Name, "secret")
 }
 

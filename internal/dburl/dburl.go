@@ -38,7 +38,7 @@ type Database struct {
 var ErrMalformed = errors.New("bad database URL")
 
 var (
-	postgresPairs = regexp.MustCompile(`^(host|hostaddr|port|user|password|dbname|service|sslmode|application_name)\s*=`)
+	postgresPairs = regexp.MustCompile(`^(\w+\s*=.*\s)?(host|hostaddr|port|user|password|dbname|service|sslmode|application_name)\s*=`)
 	mysqlDSN      = regexp.MustCompile(`(^|@)((tcp|tcp4|tcp6|unix)\(.*\))?/`)
 )
 

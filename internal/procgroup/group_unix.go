@@ -33,6 +33,7 @@ type group struct {
 	watchdog *exec.Cmd
 	lifeline io.WriteCloser
 	terminal chan os.Signal // set while the group has the terminal
+	suspends chan os.Signal // never read
 }
 
 func start(cmd *exec.Cmd) (_ *group, err error) {
@@ -45,10 +46,16 @@ func start(cmd *exec.Cmd) (_ *group, err error) {
 		return nil, fmt.Errorf("starting the watchdog: %v", err) //nolint:errorlint // not to be taken for the command's own error
 	}
 
+	// Ctrl-Z would stop this process alone, and the command would outlast its lock.
+	// It is caught, as the command would inherit its being ignored.
+	g.suspends = make(chan os.Signal, 1)
+	signal.Notify(g.suspends, unix.SIGTSTP)
+
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
 	cmd.SysProcAttr.Setpgid = true
+	dieWithParent(cmd.SysProcAttr)
 	if cmd.Stdin == os.Stdin && inForeground() { // only the foreground group may read a terminal
 		cmd.SysProcAttr.Foreground, cmd.SysProcAttr.Ctty = true, unix.Stdin
 		g.terminal = make(chan os.Signal, 1)
@@ -87,6 +94,7 @@ func (g *group) close() {
 	}
 	g.lifeline.Close()
 	_ = g.watchdog.Wait()
+	signal.Stop(g.suspends)
 	if g.terminal != nil {
 		signal.Stop(g.terminal)
 		close(g.terminal)

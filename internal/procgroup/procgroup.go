@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"runtime"
 	"time"
 )
 
@@ -22,6 +23,8 @@ type Command struct {
 // sent TERM and then KILL. So is what remains of it after a signal has ended the
 // command. What a command leaves behind when it exits by itself is left alone.
 func (c Command) Run(ctx context.Context) (status int, err error) {
+	runtime.LockOSThread() // to Linux, the command's parent is this thread
+	defer runtime.UnlockOSThread()
 	g, err := start(c.Cmd)
 	if err != nil {
 		return 0, err

@@ -1,0 +1,17 @@
+package cli
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestQuotedPasswordsAreRedacted(t *testing.T) {
+	for _, text := range []string{`PGPASSWORD="top secret" psql`, `password='it\'s secret' psql`, `--password=secret psql`} {
+		for _, shown := range []string{text, strconv.Quote(text)} { // a log quotes it again
+			assert.NotContains(t, redact(shown), "secret")
+			assert.Contains(t, redact(shown), " psql")
+		}
+	}
+}
