@@ -130,9 +130,9 @@ func BenchmarkMillionRows(b *testing.B) {
 	}
 }
 
-// BenchmarkHeldLeases watches 10,000 leases through two renewals.
+// BenchmarkHeldLeases watches 10,000 leases for a whole TTL.
 func BenchmarkHeldLeases(b *testing.B) {
-	const leases, window = 10_000, ttl/2 + time.Second
+	const leases, window = 10_000, ttl
 	fmt.Printf("\n%s\n", b.Name())
 	for _, kind := range []servers.Kind{pg, my} {
 		tg, link := on(b, "uniquekey", kind).Proxied(b)

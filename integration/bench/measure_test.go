@@ -73,7 +73,7 @@ func everNew(goroutines int) workload {
 			if err != nil {
 				return err
 			}
-			if i == 0 && n%200 == 10 {
+			if i == 0 && n%200 == 0 {
 				if _, err := clients[1](key, false); !errors.Is(err, lock.ErrBusy) {
 					return errors.Join(fmt.Errorf("a rival was not refused %s", key), err)
 				}

@@ -140,14 +140,35 @@ func TestFaults(t *testing.T) {
 					}
 				}
 				for _, server := range restarts {
+					thaw := w.freezeHolders()
 					server.Kill()
-					time.Sleep(time.Duration(random.Int64N(int64(ttl))))
-					if server.Restart(); !w.recover(string(server.Kind) + " killed and restarted") {
+					time.Sleep(time.Duration(random.Int64N(int64(ttl / 4))))
+					server.Restart()
+					if thaw(); !w.recover(string(server.Kind) + " killed and restarted") {
 						return
 					}
 				}
 			}
 		})
+	}
+}
+
+// freezeHolders makes sure that a fault of the server finds a lock held in each
+// cell. thaw gives a successor a moment, then lets the old holders carry on.
+func (w *world) freezeHolders() (thaw func()) {
+	var wg sync.WaitGroup
+	for _, c := range w.cells {
+		wg.Go(func() { assert.NoError(w.t, c.arm(c.members[0], holding, "stop")) })
+	}
+	wg.Wait()
+	return func() {
+		for _, c := range w.cells {
+			c.wake()
+		}
+		time.Sleep(ttl / 8)
+		for _, c := range w.cells {
+			c.members[0].Continue()
+		}
 	}
 }
 
@@ -182,12 +203,14 @@ func TestStandbyPromoted(t *testing.T) {
 				require.NoError(t, c.awaitProgress(now(), patience))
 			}
 
+			thaw := w.freezeHolders()
 			primary.Kill()
 			killed := now()
 			replication.Reset()
 			w.retarget(standby.Addr) // before it is a primary
 			time.Sleep(ttl / 4)
 			standby.Promote()
+			thaw()
 			w.recover("standby promoted")
 			for _, c := range w.cells { // more updates on the new primary
 				require.NoError(t, c.awaitProgress(now(), patience))

@@ -28,7 +28,8 @@ var faults = []fault{
 	{name: "kill -9 in a guarded transaction", inject: kill(guarded)},
 	{name: "SIGSTOP of a holder", inject: freeze(holding)},
 	{name: "SIGSTOP of a waiter", inject: freeze(waiting)},
-	{name: "SIGSTOP in a guarded transaction", inject: freezeInTransaction},
+	{name: "SIGSTOP in a guarded transaction", inject: freezeInTransaction(guarded)},
+	{name: "SIGSTOP in a job's or an order's transaction", inject: freezeInTransaction(inJob)},
 	{name: "pool exhausted", inject: exhaustPool},
 	{name: "silent drop", needServer: true, inject: onLink((*proxy.Proxy).Drop)},
 	{name: "requests dropped", needServer: true, inject: onLink((*proxy.Proxy).DropRequests)},
@@ -81,6 +82,9 @@ func kill(point string) injection {
 func freeze(point string) injection {
 	return func(c *cell, m *member, d time.Duration) error {
 		err := c.arm(m, point, "stop")
+		if point == holding {
+			d = max(d, ttl*5/4) // long enough for a successor
+		}
 		time.Sleep(d)
 		m.Continue()
 		return err
@@ -89,21 +93,23 @@ func freeze(point string) injection {
 
 // freezeInTransaction stays frozen until the others have got past it, which takes
 // one TTL for the lease and one for the guard.
-func freezeInTransaction(c *cell, m *member, d time.Duration) error {
-	if c.target.Kind == target.SQLite { // it has the one write lock
-		return freeze(guarded)(c, m, d)
+func freezeInTransaction(point string) injection {
+	return func(c *cell, m *member, d time.Duration) error {
+		if c.target.Kind == target.SQLite { // it has the one write lock
+			return freeze(point)(c, m, d)
+		}
+		defer m.Continue()
+		if err := c.arm(m, point, "stop"); err != nil {
+			return err
+		}
+		return c.awaitProgress(now(), 2*ttl+recovery)
 	}
-	defer m.Continue()
-	if err := c.arm(m, guarded, "stop"); err != nil {
-		return err
-	}
-	return c.awaitProgress(now(), 2*ttl+recovery)
 }
 
 func exhaustPool(c *cell, m *member, d time.Duration) error {
 	err := c.arm(m, holding, "tell")
 	m.Send("exhaust")
-	time.Sleep(d)
+	time.Sleep(max(d, ttl))
 	m.Send("heal")
 	return err
 }

@@ -78,7 +78,7 @@ func (h *history) load(ctx context.Context, c *cell) error {
 
 // violations returns what is wrong, each starting with the name of its kind.
 func (h *history) violations(label string) []string {
-	return slices.Concat(h.linearizable(label), h.noLostUpdate(), h.tokensRise(), h.exclusion(), h.effectsOnce(), h.ticksAccounted())
+	return slices.Concat(h.linearizable(label), h.noLostUpdate(), h.tokensRise(), h.exclusion(), h.leasesKept(), h.effectsOnce(), h.ticksAccounted())
 }
 
 func (h *history) returns(workloads ...string) (all []event) {
@@ -190,6 +190,15 @@ func (h *history) exclusion() (wrong []string) {
 			if inside[key] = all; len(all) > 1 && writer || len(all) > permits && e.Workload == "permits" {
 				wrong = append(wrong, fmt.Sprintf("two holders: %+v", all))
 			}
+		}
+	}
+	return wrong
+}
+
+func (h *history) leasesKept() (wrong []string) {
+	for _, e := range h.events {
+		if e.Type == "starved" {
+			wrong = append(wrong, "a saturated pool cost a lease: "+e.Err)
 		}
 	}
 	return wrong

@@ -28,6 +28,7 @@ const (
 	waiting = "waiting"
 	holding = "holding"
 	guarded = "guarded" // between a transaction's read and its write
+	inJob   = "in-job"  // the transaction of a job or an order
 )
 
 // A spec tells a worker process what to do.
@@ -42,7 +43,7 @@ type spec struct {
 
 // An event is a line of a worker's output.
 type event struct {
-	Type     string // "at", "call", "return" or "effect"
+	Type     string // "at", "call", "return", "effect" or "starved"
 	Workload string
 	ID       string           `json:",omitempty"`
 	Keys     []string         `json:",omitempty"`
@@ -127,8 +128,10 @@ func workerProcess(args []string) (err error) {
 	return nil
 }
 
+// exhaust keeps a lease throughout, which must survive.
 func (w *worker) exhaust() (heal func()) {
 	ctx, cancel := context.WithCancel(context.Background())
+	lease, err := w.locker.Acquire(ctx, fmt.Sprint("sentinel ", os.Getpid()))
 	for range 2 * poolSize {
 		go func() {
 			if conn, err := w.db.Conn(ctx); err == nil {
@@ -137,7 +140,14 @@ func (w *worker) exhaust() (heal func()) {
 			}
 		}()
 	}
-	return cancel
+	return func() {
+		if cancel(); err == nil {
+			err = lease.Release(context.Background())
+		}
+		if err != nil {
+			emit(event{Type: "starved", Err: err.Error()})
+		}
+	}
 }
 
 func (w *worker) reach(point string) {

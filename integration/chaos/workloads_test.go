@@ -4,8 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/sqllock/sqllock/election"
@@ -107,7 +108,7 @@ func (w *worker) critical(lease context.Context, e *event) error {
 	}
 	held, _ := lock.FromContext(ctx)
 	token, err := held.Token(ctx)
-	if err != nil && !errors.Is(err, lock.ErrUnsupported) {
+	if err != nil && !slices.Contains([]string{"redis", "careless"}, strings.Fields(w.Strategy)[0]) { // those have none
 		return err
 	}
 	w.reach(holding)
@@ -182,7 +183,7 @@ func (w *worker) submit(g *idempotency.Guard, e *event) error {
 
 func (w *worker) effect(ctx context.Context, tx *sql.Tx, workload, name, id string) error {
 	_, err := tx.ExecContext(ctx, w.db.SQL("INSERT INTO effects VALUES (?, ?, ?)"), workload, name, id)
-	w.reach(guarded)
+	w.reach(inJob)
 	return err
 }
 

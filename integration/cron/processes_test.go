@@ -63,7 +63,8 @@ func instanceProcess(args []string) (err error) {
 	}()
 	report := func(_ context.Context, run scheduler.Run) error {
 		fmt.Println("ran", run.Job, run.Tick.Unix(), run.Attempt)
-		if hold.CompareAndSwap(run.Job, "") {
+		// The redo of a tick that an earlier kill happened to hit has a crash behind it already.
+		if (run.Attempt == 1 || spec == rarely) && hold.CompareAndSwap(run.Job, "") {
 			fmt.Println("holding", run.Tick.Unix())
 			<-proceed
 		}

@@ -117,10 +117,10 @@ func (b *Batcher[T]) runAlone(caller context.Context, c *Call[T]) error {
 		_ = pause.For(ctx, stalled)
 		cancel()
 	})
-	b.Run(ctx, []*Call[T]{c})
+	b.flush(ctx, []*Call[T]{c})
 	stop()
 	err := <-c.answer
-	if err != nil && ctx.Err() != nil {
+	if err != nil && caller.Err() != nil && ctx.Err() != nil {
 		err = caller.Err()
 	}
 	cancel()
@@ -134,9 +134,6 @@ func (b *Batcher[T]) runAlone(caller context.Context, c *Call[T]) error {
 	}
 	return err
 }
-
-// Always is an Alone for batches on connections that hold no locks.
-func Always[T any](T) bool { return true }
 
 // lead hands the queue to a new flusher.
 func (b *Batcher[T]) lead() {

@@ -54,8 +54,8 @@ type Table struct {
 // New returns a table.
 func New(s *store.Store, g *tasks.Group, source *tokens.Source) *Table {
 	t := &Table{store: s, tasks: g, tokens: source}
-	t.takes = batch.Batcher[*taking]{Tasks: g, Run: t.takeAll, Undo: t.undoTake, Alone: batch.Always[*taking]}
-	t.drops = batch.Batcher[*Lease]{Tasks: g, Run: t.dropAll, Alone: batch.Always[*Lease]}
+	t.takes = batch.Batcher[*taking]{Tasks: g, Run: t.takeAll, Undo: t.undoTake, Alone: func(*taking) bool { return s.ReservedOnce() }}
+	t.drops = batch.Batcher[*Lease]{Tasks: g, Run: t.dropAll, Alone: func(*Lease) bool { return s.ReservedOnce() }}
 	t.checks = batch.Batcher[*Lease]{Tasks: g, Run: t.checkAll}
 	return t
 }

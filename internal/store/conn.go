@@ -42,7 +42,6 @@ type Conn struct {
 // and on Postgres may be several.
 func (c *Conn) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Result, error) {
 	call, stop := c.watch(ctx)
-	defer stop()
 	text, values := c.pool.bind(st, args, c.Direct)
 	var r sql.Result
 	prepared, err := c.prepare(call, text, values)
@@ -52,13 +51,12 @@ func (c *Conn) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Resul
 		r, err = c.raw.ExecContext(call, text, values...)
 	}
 	out, err := result(c.pool.Dialect, r, err)
-	return out, c.explain(ctx, err)
+	return out, c.explain(ctx, stop(err))
 }
 
 // Query implements Querier.
 func (c *Conn) Query(ctx context.Context, st *stmt.Statement, each func(Scan) error, args ...any) error {
 	call, stop := c.watch(ctx)
-	defer stop()
 	text, values := c.pool.bind(st, args, c.Direct)
 	var rows *sql.Rows
 	prepared, err := c.prepare(call, text, values)
@@ -67,7 +65,7 @@ func (c *Conn) Query(ctx context.Context, st *stmt.Statement, each func(Scan) er
 	} else if err == nil {
 		rows, err = c.raw.QueryContext(call, text, values...)
 	}
-	return c.explain(ctx, eachRow(rows, err, each))
+	return c.explain(ctx, stop(eachRow(rows, err, each)))
 }
 
 func (c *Conn) prepare(ctx context.Context, text string, values []any) (*sql.Stmt, error) {
@@ -101,12 +99,17 @@ func (c *Conn) closePrepared() {
 // watch returns the context to give the driver. Where we can, we end a call by
 // closing its socket: not every driver returns on a dead link, and database/sql
 // starts a goroutine for each query whose context can end.
-func (c *Conn) watch(ctx context.Context) (call context.Context, stop func()) {
+func (c *Conn) watch(ctx context.Context) (call context.Context, stop func(error) error) {
 	if c.wire.Socket == nil || ctx.Err() != nil {
-		return ctx, func() {}
+		return ctx, func(err error) error { return err }
 	}
 	spared := context.AfterFunc(ctx, func() { _ = c.wire.Socket.Close() })
-	return context.WithoutCancel(ctx), func() { c.broken = !spared() || c.broken }
+	return context.WithoutCancel(ctx), func(err error) error {
+		if !spared() {
+			return ctx.Err() // even after a good answer: a lock that it granted has gone with the socket
+		}
+		return err
+	}
 }
 
 func (c *Conn) explain(ctx context.Context, err error) error {
@@ -119,9 +122,8 @@ func (c *Conn) explain(ctx context.Context, err error) error {
 // Script runs SQL that has no name, such as a migration.
 func (c *Conn) Script(ctx context.Context, text string) error {
 	call, stop := c.watch(ctx)
-	defer stop()
 	_, err := c.raw.ExecContext(call, text)
-	return c.explain(ctx, err)
+	return c.explain(ctx, stop(err))
 }
 
 // Break has the connection destroyed instead of reused, and its locks with it.

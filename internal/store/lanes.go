@@ -50,6 +50,14 @@ func (s *Store) Unreserve() {
 	}
 }
 
+// ReservedOnce reports whether the caller's reservation is the only one, so that
+// losing the lane would cost no other lease its renewal.
+func (s *Store) ReservedOnce() bool {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	return s.pool.reserved <= 1
+}
+
 // OpenLane returns once there is a lane for Reserve to keep.
 func (s *Store) OpenLane(ctx context.Context) error {
 	s.pool.mu.Lock()

@@ -127,7 +127,9 @@ func (c *Conn) restore(ctx context.Context) error {
 	}
 	_, stop := c.watch(ctx)
 	c.closePrepared()
-	stop()
+	if err := stop(nil); err != nil {
+		return err
+	}
 	if c.pool.Dialect == stmt.SQLite {
 		_, err := c.raw.ExecContext(ctx, "PRAGMA busy_timeout = "+strconv.FormatInt(c.saved[0].(int64), 10)) // pragmas take no parameters
 		return err
