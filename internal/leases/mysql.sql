@@ -9,7 +9,7 @@
 INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
 VALUES /*[*/(:keys, :owners, :holder,
     TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
-    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :ttls + IF(:first, LAST_INSERT_ID(1), 0))/*]*/
+    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :ttls + IF(:first, LAST_INSERT_ID(1) - 1, 0))/*]*/
 ON DUPLICATE KEY UPDATE
     owner        = IF(expire_time <= VALUES(acquire_time), VALUES(owner), owner),
     holder       = IF(expire_time <= VALUES(acquire_time), VALUES(holder), holder),
