@@ -49,7 +49,7 @@ func connect(b *testing.B, tg target.Target, opts ...sqldb.Option) target.Client
 }
 
 func ours(tg target.Target, opts ...sqldb.Option) contestant {
-	return contestant{tg.Pair.String(), func(b *testing.B) client { return through(connect(b, tg, opts...).Locker(b), nil) }}
+	return contestant{tg.String(), func(b *testing.B) client { return through(connect(b, tg, opts...).Locker(b), nil) }}
 }
 
 func through(l *lock.Locker, then func(*lock.Lease) error) client {
@@ -80,7 +80,7 @@ func onZooKeeper(addr string) contestant {
 
 // fenced adds a token and an empty guarded transaction to each cycle.
 func fenced(tg target.Target) contestant {
-	return contestant{tg.Pair.String() + " fenced", func(b *testing.B) client {
+	return contestant{tg.String() + " fenced", func(b *testing.B) client {
 		c := connect(b, tg)
 		return through(c.Locker(b), func(lease *lock.Lease) error {
 			if _, err := lease.Token(ctx); err != nil {

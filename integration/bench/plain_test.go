@@ -23,7 +23,7 @@ var lastCreated atomic.Value
 type try = func(key string) (release func() error, err error)
 
 func plain(tg target.Target) contestant {
-	return contestant{"plain " + tg.Pair.String(), func(b *testing.B) client {
+	return contestant{"plain " + tg.String(), func(b *testing.B) client {
 		if tg.Kind.IsPostgres() {
 			return polling(plainPostgres(b, tg))
 		}

@@ -103,7 +103,7 @@ func (w *world) check(forgotten int64) (all []*history) {
 	for _, c := range w.cells {
 		h := c.stop()
 		h.forgotten = forgotten
-		assert.Empty(w.t, h.violations(c.target.Pair.String()), "seed %d, %s", *seed, c.target.Pair)
+		assert.Empty(w.t, h.violations(c.target.String()), "seed %d, %s", *seed, c.target.Pair)
 		operations.Add(int64(len(h.returns())))
 		updates.Add(int64(len(h.increments)))
 		all = append(all, h)

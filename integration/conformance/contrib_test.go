@@ -46,7 +46,7 @@ func TestRedis(t *testing.T) {
 		addr := servers.StartRedis(t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1", "--cluster-port", servers.FreePort(t)).Addr
 		node := redisClient(t, addr)
 		require.NoError(t, node.ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
-		require.Eventually(t, func() bool { return node.Get(t.Context(), "k").Err() == redis.Nil }, patience, 10*time.Millisecond)
+		require.Eventually(t, func() bool { return node.Exists(t.Context(), "k").Err() == nil }, patience, 10*time.Millisecond)
 		conforms(t, redisClient(t, addr, addr))
 	})
 	t.Run("redlock", func(t *testing.T) { conforms(t, fresh(t), fresh(t), fresh(t)) })

@@ -36,17 +36,14 @@ func TestReaperPassesOverRowsInUse(t *testing.T) {
 		defer tx.Rollback()
 		require.NoError(t, fence.Guard(lease.Context(), c.Handle, tx))
 
-		left := map[string]int64{"fences": 1, "locks": 0, "anchors": 0}
-		switch tg.Strategy {
-		case "uniquekey":
-			left["locks"]++
-		case "forupdate":
+		left := map[string]int64{"fences": 1, "locks": 1, "anchors": 0} // the lease, or a session lock's note
+		if tg.Strategy == "forupdate" {
 			left["anchors"]++
 		}
 		await(t, "the rows around the key are reaped", func() bool {
 			_, err := reaper.Once(ctx, c.Handle)
 			require.NoError(t, err)
-			return count(t, c, "fences") <= 1
+			return count(t, c, "fences") <= 1 && count(t, c, "locks") > 0
 		})
 		for table, n := range left {
 			require.Equal(t, n, count(t, c, table), table)

@@ -37,7 +37,7 @@ var (
 	liveBetween = statement("live_between")
 )
 
-// Evicted, put before a row's owner, stops renewal and leaves the expiry as it is.
+// Evicted goes before a row's owner. It stops renewal and leaves the expiry as it is.
 const Evicted = "!"
 
 // A Table is one client's access to the rows.

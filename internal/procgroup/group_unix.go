@@ -16,7 +16,10 @@ import (
 )
 
 // Shell runs command lines, given after ShellFlag.
-const Shell, ShellFlag = "/bin/sh", "-c"
+const (
+	Shell     = "/bin/sh"
+	ShellFlag = "-c"
+)
 
 // Forwarded lists the signals that a wrapper passes on.
 var Forwarded = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGWINCH}

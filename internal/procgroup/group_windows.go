@@ -12,7 +12,10 @@ import (
 )
 
 // Shell runs command lines, given after ShellFlag.
-const Shell, ShellFlag = "cmd.exe", "/C"
+const (
+	Shell     = "cmd.exe"
+	ShellFlag = "/C"
+)
 
 // Forwarded lists the signals that a wrapper must outlast. The console sends them
 // to the command itself.
