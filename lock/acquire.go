@@ -23,6 +23,7 @@ type attempt struct {
 
 	held     []driver.Grant // by the context and by this attempt so far
 	last     *hold          // the newest that this attempt acquired
+	hadRoom  time.Time      // when the driver last got as far as finding a key busy
 	silences int            // calls that the driver did not answer in time
 }
 

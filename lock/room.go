@@ -32,7 +32,7 @@ func (a *attempt) withRoom(take func(stalled bool) (*use, error)) (*use, error) 
 	offered, since := make(chan struct{}, 1), time.Now()
 	backoff := pause.Backoff{Max: pollInterval} // for room that another locker frees
 	for full := since; errors.Is(err, ErrFull); {
-		waited := time.Since(since)
+		waited := min(time.Since(since), time.Since(a.hadRoom))
 		// A caller that holds locks may be waiting for others who wait for it.
 		if a.remaining(time.Hour) == 0 && waited > tryRoomWait || len(a.held) > 0 && waited > a.config.ttl {
 			break

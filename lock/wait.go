@@ -81,6 +81,7 @@ func (a *attempt) wait(p *place) (*hold, error) {
 		h, err := a.ask(p, wait)
 		switch {
 		case errors.Is(err, ErrBusy):
+			a.hadRoom = time.Now()
 		case errors.Is(err, errNoAnswer):
 			a.silences++
 		default:
