@@ -21,10 +21,7 @@ type cramped struct {
 func (a *attempt) withRoom(take func(stalled bool) (*use, error)) (*use, error) {
 	l, err := a.locker, ErrFull
 	var u *use
-	l.mu.Lock()
-	overtaking := l.cramped.Len() > 0 && len(a.held) == 0
-	l.mu.Unlock()
-	if !overtaking {
+	if len(a.held) > 0 || !l.isCramped() { // a newcomer does not overtake
 		if u, err = take(false); !errors.Is(err, ErrFull) {
 			return u, err
 		}
@@ -83,4 +80,10 @@ func (l *Locker) offerRoom() {
 		default:
 		}
 	}
+}
+
+func (l *Locker) isCramped() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cramped.Len() > 0
 }

@@ -73,7 +73,7 @@ func (a *attempt) wait(p *place) (*hold, error) {
 	backoff := pause.Backoff{Max: pollInterval}
 	for queue := p.follows; ; queue = true {
 		var wait time.Duration
-		if queue {
+		if queue && !l.isCramped() { // a wait in the store can take up room
 			wait = a.remaining(serverWait)
 			a.holdBackReaders(p)
 		}

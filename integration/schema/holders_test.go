@@ -119,9 +119,11 @@ func TestTokensRiseAcrossReaping(t *testing.T) {
 			if tg.Strategy == "forupdate" {
 				c.MustExec(t, "UPDATE sqllock_anchors SET expire_time = 1")
 			}
-			_, err := reaper.Once(bounded(t), c.Handle)
-			require.NoError(t, err)
-			require.Zero(t, count(t, c, "locks"))
+			await(t, "every row is reaped", func() bool { // a note goes in the background
+				_, err := reaper.Once(bounded(t), c.Handle)
+				require.NoError(t, err)
+				return count(t, c, "locks") == 0
+			})
 		}
 	})
 }
