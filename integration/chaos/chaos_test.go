@@ -117,11 +117,7 @@ func TestFaults(t *testing.T) {
 	t.Parallel()
 	for _, kind := range target.Kinds {
 		t.Run(string(kind), func(t *testing.T) {
-			if kind == target.SQLite { // one cell, and no server
-				t.Parallel()
-			} else {
-				takeSlot(t)
-			}
+			takeSlot(t)
 			var restarts []*servers.Server
 			switch kind {
 			case target.SQLite:
