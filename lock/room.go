@@ -10,9 +10,9 @@ import (
 // tryRoomWait is how long even a try waits for room, which says nothing of its key.
 const tryRoomWait = time.Second
 
-// A cramped caller waits for room, in order of arrival.
+// A cramped caller waits for room. The earliest rank is offered it first.
 type cramped struct {
-	since   time.Time
+	rank    time.Time
 	offered chan struct{}
 }
 
@@ -27,6 +27,10 @@ func (a *attempt) withRoom(take func(stalled bool) (*use, error)) (*use, error) 
 		}
 	}
 	offered, since := make(chan struct{}, 1), time.Now()
+	rank := since
+	if a.config.wait != forever { // it has little time, and the others have plenty
+		rank = since.Add(-2 * tryRoomWait)
+	}
 	backoff := pause.Backoff{Max: pollInterval} // for room that another locker frees
 	for full := since; errors.Is(err, ErrFull); {
 		waited := min(time.Since(since), time.Since(a.hadRoom))
@@ -35,8 +39,8 @@ func (a *attempt) withRoom(take func(stalled bool) (*use, error)) (*use, error) 
 			break
 		}
 		l.mu.Lock()
-		place := l.cramped.PushBack(cramped{since, offered})
-		for ahead := place.Prev(); ahead != nil && ahead.Value.(cramped).since.After(since); ahead = place.Prev() {
+		place := l.cramped.PushBack(cramped{rank, offered})
+		for ahead := place.Prev(); ahead != nil && ahead.Value.(cramped).rank.After(rank); ahead = place.Prev() {
 			l.cramped.MoveBefore(place, ahead)
 		}
 		l.mu.Unlock()

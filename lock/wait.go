@@ -75,6 +75,8 @@ func (a *attempt) wait(p *place) (*hold, error) {
 		var wait time.Duration
 		if queue && !l.isCramped() { // a wait in the store can take up room
 			wait = a.remaining(serverWait)
+		}
+		if queue {
 			a.holdBackReaders(p)
 		}
 		start := time.Now()

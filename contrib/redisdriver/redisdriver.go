@@ -54,6 +54,9 @@ func (s servers) Open() (driver.Client, error) {
 	if len(s) == 0 || slices.Contains(s, nil) {
 		return nil, errors.New("sqllock: redisdriver.New needs a client")
 	}
+	if slices.ContainsFunc(s, func(c redis.UniversalClient) bool { _, ring := c.(*redis.Ring); return ring }) {
+		return nil, fmt.Errorf("%w: a redis.Ring moves keys when a shard fails, and would grant them twice; pass each server's client", driver.ErrUnsupported)
+	}
 	return &client{servers: s, waker: waker{servers: s}}, nil
 }
 
@@ -63,8 +66,15 @@ type client struct {
 	calls   sync.WaitGroup
 }
 
-func (c *client) Close(context.Context) error {
-	c.calls.Wait() // each is bounded by its TTL and the client's own timeouts
+// Close does not wait long for a call to a server that is down.
+func (c *client) Close(ctx context.Context) error {
+	idle := make(chan struct{})
+	go func() { c.calls.Wait(); close(idle) }()
+	select {
+	case <-idle:
+	case <-time.After(3 * time.Second):
+	case <-ctx.Done():
+	}
 	return c.waker.close()
 }
 
@@ -72,17 +82,17 @@ func (c *client) Acquire(ctx context.Context, r driver.Request) (driver.Grant, e
 	if r.Shared {
 		return nil, fmt.Errorf("%w: Redis has no shared locks; use a SQL strategy or ZooKeeper", driver.ErrUnsupported)
 	}
-	g := &grant{client: c, key: "sqllock:" + r.Key, id: r.ID, ttl: r.TTL}
+	key, ttl, round := "sqllock:"+r.Key, r.TTL, 0
 	if len(c.servers) > 1 {
-		g.ttl += r.TTL/100 + 2*time.Millisecond // for a server whose clock runs fast
+		ttl += r.TTL/100 + 2*time.Millisecond // for a server whose clock runs fast
 	}
 	if r.Wait == 0 {
-		return g.try(ctx)
+		return c.try(ctx, key, ttl, r.ID, &round)
 	}
-	released, stop := c.waker.listen(g.key)
+	released, stop := c.waker.listen(key)
 	defer stop()
 	for giveUp := time.Now().Add(r.Wait); ; {
-		granted, err := g.try(ctx)
+		granted, err := c.try(ctx, key, ttl, r.ID, &round)
 		if !errors.Is(err, driver.ErrBusy) || time.Now().After(giveUp) {
 			return granted, err
 		}
@@ -100,13 +110,15 @@ type grant struct {
 	key, id string
 	ttl     time.Duration
 
-	mu   sync.Mutex
-	last []chan struct{} // closed when each server's latest call has returned
+	asked []chan struct{} // closed when each server has answered the acquire
 }
 
 // try goes again after a split vote, in which nobody may have won.
-func (g *grant) try(ctx context.Context) (driver.Grant, error) {
+// Each round has a value of its own, which an earlier round's late undo cannot delete.
+func (c *client) try(ctx context.Context, key string, ttl time.Duration, id string, round *int) (driver.Grant, error) {
 	for delay := time.Millisecond; ; delay *= 2 {
+		*round++
+		g := &grant{client: c, key: key, id: fmt.Sprint(id, ".", *round), ttl: ttl}
 		v := g.vote(ctx, acquire)
 		if v.carried() {
 			return g, nil
@@ -118,6 +130,9 @@ func (g *grant) try(ctx context.Context) (driver.Grant, error) {
 		}
 		switch {
 		case v.yes+v.no < v.quorum:
+			if err := errors.Join(v.errs...); redis.IsReadOnlyError(err) {
+				return nil, fmt.Errorf("%w: Redis is a replica; connect to the primary: %w", driver.ErrUnsupported, err)
+			}
 			return nil, v.failure(ctx)
 		case v.yes == 0 || delay > straggler:
 			return nil, driver.ErrBusy

@@ -26,17 +26,17 @@ func (v votes) failure(ctx context.Context) error {
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case redis.IsReadOnlyError(err):
-		return fmt.Errorf("%w: Redis is a replica; connect to the primary: %w", driver.ErrUnsupported, err)
+	case redis.IsAuthError(err) || redis.IsPermissionError(err):
+		return fmt.Errorf("sqllock: %w", err)
 	case err == nil:
 		err = errors.New("too few servers answered")
 	}
 	return fmt.Errorf("%w: %w", driver.ErrUnavailable, err)
 }
 
-// vote runs a script on every server, and returns once a majority says yes, or
-// soon after one has answered. The other calls go on, and each server gets a
-// grant's calls in order, so that a slow acquire cannot land after its release.
+// vote runs a script on every server, and returns once a majority says yes, or soon
+// after one has answered. The other calls go on. Each waits for its server to answer
+// the acquire, which could otherwise land after its release.
 func (g *grant) vote(ctx context.Context, script *redis.Script) votes {
 	type answer struct {
 		yes bool
@@ -44,12 +44,12 @@ func (g *grant) vote(ctx context.Context, script *redis.Script) votes {
 	}
 	servers := g.client.servers
 	answers := make(chan answer, len(servers))
-	g.mu.Lock()
-	before := g.last
-	g.last = make([]chan struct{}, len(servers))
+	before := g.asked
 	for i, server := range servers {
 		done := make(chan struct{})
-		g.last[i] = done
+		if script == acquire {
+			g.asked = append(g.asked, done)
+		}
 		g.client.calls.Go(func() {
 			defer close(done)
 			ctx, cancel := context.WithTimeout(context.Background(), g.ttl)
@@ -61,7 +61,6 @@ func (g *grant) vote(ctx context.Context, script *redis.Script) votes {
 			answers <- answer{yes, err}
 		})
 	}
-	g.mu.Unlock()
 
 	v := votes{quorum: len(servers)/2 + 1}
 	var enough <-chan time.Time

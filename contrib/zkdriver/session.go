@@ -48,12 +48,30 @@ func (c *client) session(ttl time.Duration) (*session, error) {
 		return &handshake{Conn: conn, granted: &s.granted}, nil
 	}
 	var err error
-	s.Conn, _, err = zk.Connect(c.servers, cmp.Or(ttl, readerTimeout), zk.WithDialer(dial), zk.WithLogger(log.New(io.Discard, "", 0)))
+	s.Conn, _, err = zk.Connect(c.servers, cmp.Or(ttl, readerTimeout), zk.WithDialer(dial), zk.WithHostProvider(&hosts{}), zk.WithLogger(log.New(io.Discard, "", 0)))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", driver.ErrUnavailable, err)
 	}
 	c.sessions[ttl] = s
 	return s, nil
+}
+
+// hosts leaves names to the dialer. go-zookeeper's own provider resolves them once,
+// and fails if any one cannot be resolved.
+type hosts struct {
+	names        []string
+	next, failed int
+}
+
+func (h *hosts) Init(names []string) error { h.names = names; return nil }
+func (h *hosts) Connected()                { h.failed = 0 }
+func (h *hosts) Len() int                  { return len(h.names) }
+
+func (h *hosts) Next() (name string, triedAll bool) {
+	triedAll = h.failed > 0 && h.failed%len(h.names) == 0
+	h.next++
+	h.failed++
+	return h.names[h.next%len(h.names)], triedAll
 }
 
 // honours is meaningful once the server has answered a request.
@@ -71,6 +89,14 @@ type handshake struct {
 	net.Conn
 	granted *atomic.Int64
 	head    []byte
+}
+
+// SetReadDeadline gives up on a frozen server in time to try another.
+func (h *handshake) SetReadDeadline(t time.Time) error {
+	if soon := time.Now().Add(3 * time.Second); len(h.head) < 12 && t.After(soon) {
+		t = soon
+	}
+	return h.Conn.SetReadDeadline(t)
 }
 
 func (h *handshake) Read(p []byte) (int, error) {

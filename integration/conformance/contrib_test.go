@@ -121,7 +121,9 @@ func TestZooKeeper(t *testing.T) {
 		require.NoError(t, err)
 		link.Drop()
 		defer link.Heal()
-		require.NoError(t, newLocker(t, zkdriver.New([]string{addr})).Do(t.Context(), "cut", nothing, lock.WithWait(patience)))
-		require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
+		require.NoError(t, newLocker(t, zkdriver.New([]string{addr})).Do(t.Context(), "cut", func(context.Context) error {
+			require.ErrorIs(t, context.Cause(lease.Context()), lock.ErrLost)
+			return nil
+		}, lock.WithWait(patience)))
 	})
 }
