@@ -3,7 +3,10 @@ package cron
 
 import (
 	"context"
+	"flag"
+	"runtime"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -28,6 +31,13 @@ const (
 func TestMain(m *testing.M) {
 	proc.Register("instance", instanceProcess)
 	proc.Dispatch()
+	// Each test here keeps several instances busy. More of them at once starve
+	// renewals of the processor, and live runs are then rightly recorded as crashed.
+	flag.Parse()
+	parallel := flag.Lookup("test.parallel").Value.(flag.Getter)
+	if err := parallel.Set(strconv.Itoa(min(parallel.Get().(int), 4*runtime.NumCPU()))); err != nil {
+		panic(err)
+	}
 	goleak.VerifyTestMain(m)
 }
 
