@@ -1,21 +1,16 @@
 -- A result is a string with a digit for each lock, in order, then whether there
 -- may be readers, and whether the server has become a replica. The name '-' is padding.
 
--- name: try(ids, shared, names)
+-- name: try(names)
 SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/) AS done, FALSE, @@read_only NOT IN ('0', 'OFF') AS replica;
 
--- name: try_writers(ids, shared, names)
+-- name: try_writers(names)
 -- Columns are evaluated in order, so readers are looked for once the locks are held.
 SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/) AS done,
        EXISTS (SELECT 1 FROM sqllock_readers WHERE IS_USED_LOCK(reader) IS NOT NULL) AS readers,
        @@read_only NOT IN ('0', 'OFF') AS replica;
 
--- name: try_writers_one(id, shared, name)
-SELECT GET_LOCK(:name, 0) AS done,
-       EXISTS (SELECT 1 FROM sqllock_readers WHERE lock_name = :name AND IS_USED_LOCK(reader) IS NOT NULL) AS readers,
-       @@read_only NOT IN ('0', 'OFF') AS replica;
-
--- name: unlock(ids, shared, names)
+-- name: unlock(names)
 SELECT CONCAT(/*[*/COALESCE(RELEASE_LOCK(:names), 0)/*]*/) AS done, FALSE, FALSE;
 
 -- name: wait(id, shared, name, milliseconds)

@@ -3,7 +3,6 @@ package sessions
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/batch"
-	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock/driver"
 )
@@ -275,30 +273,4 @@ func (s *session) tryAll(ctx context.Context, locks []*Lock) {
 			l.refusal, s.held[l.name.ID] = nil, &entry{shared: l.shared, count: 1}
 		}
 	}
-}
-
-// exec runs a statement that answers with a digit for each lock, and a flag.
-func (s *session) exec(ctx context.Context, st *stmt.Statement, locks []*Lock) (results string, flag bool, err error) {
-	n := len(locks)
-	if s.manager.store.Dialect() == stmt.MySQL {
-		n = stmt.Padded(n) // a repeated name would be locked twice
-	}
-	ids, shared, names := make(stmt.Ints, n), make(stmt.Ints, n), slices.Repeat(stmt.Texts{"-"}, n)
-	for i, l := range locks {
-		if ids[i], names[i] = l.name.ID, l.name.Text; l.shared {
-			shared[i] = 1
-		}
-	}
-	var digits sql.NullString
-	var replica bool
-	if err = s.pin.Query(ctx, st, store.Into(&digits, &flag, &replica), ids, shared, names); err != nil {
-		return "", false, err
-	}
-	if replica { // short holds never reach a heartbeat
-		return "", false, store.ErrReplica
-	}
-	if len(digits.String) != n {
-		return "", false, errors.New("sqllock: the server answered NULL for an advisory lock")
-	}
-	return digits.String[:len(locks)], flag, nil
 }

@@ -1,0 +1,56 @@
+package sessions
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strconv"
+
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+// exec runs a statement that answers with a digit for each lock and, on MySQL,
+// whether there may be readers.
+func (s *session) exec(ctx context.Context, st *stmt.Statement, locks []*Lock) (digits string, anyReaders bool, err error) {
+	if s.manager.store.Dialect() == stmt.MySQL {
+		return execMySQL(ctx, s.pin.Conn, st, locks)
+	}
+	digits, err = execPostgres(ctx, s.pin.Conn, st, locks)
+	return digits, false, err
+}
+
+func execPostgres(ctx context.Context, c *store.Conn, st *stmt.Statement, locks []*Lock) (digits string, err error) {
+	ids, shared := make(stmt.Ints, len(locks)), make(stmt.Ints, len(locks))
+	for i, l := range locks {
+		if ids[i] = l.name.ID; l.shared {
+			shared[i] = 1
+		}
+	}
+	if len(locks) == 1 {
+		r, err := c.Exec(ctx, st, ids, shared)
+		return strconv.FormatInt(r.Rows, 10), err
+	}
+	var all string
+	err = c.Query(ctx, st, store.Into(&all), ids, shared)
+	return all, err
+}
+
+func execMySQL(ctx context.Context, c *store.Conn, st *stmt.Statement, locks []*Lock) (_ string, anyReaders bool, _ error) {
+	names := slices.Repeat(stmt.Texts{"-"}, stmt.Padded(len(locks))) // a repeated name would be locked twice
+	for i, l := range locks {
+		names[i] = l.name.Text
+	}
+	var digits sql.NullString
+	var replica bool
+	switch err := c.Query(ctx, st, store.Into(&digits, &anyReaders, &replica), names); {
+	case err != nil:
+		return "", false, err
+	case replica: // short holds never reach a heartbeat
+		return "", false, store.ErrReplica
+	case len(digits.String) != len(names):
+		return "", false, errors.New("sqllock: the server answered NULL for an advisory lock")
+	}
+	return digits.String[:len(locks)], anyReaders, nil
+}
