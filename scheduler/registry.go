@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/keys"
@@ -39,8 +41,9 @@ type registry struct {
 	sent     int // the Scheduler's edits that are published; -1 for none
 	lastBeat time.Time
 
-	states  map[string]*state       // by job key; nil unless just loaded
-	inForce map[string]registration // by job name
+	states     map[string]*state       // by job key; nil unless just loaded
+	inForce    map[string]registration // by job name
+	registered []string                // the rows that inForce comes from
 }
 
 // now is never ahead of the database, as its clock was read before polled.
@@ -65,9 +68,8 @@ func (r *registry) sync(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		inForce, err := r.readRegistrations(ctx, c, after, before)
-		if err == nil {
-			r.seen, r.states, r.inForce = current, states, inForce
+		if err = r.readRegistrations(ctx, c, after, before); err == nil {
+			r.seen, r.states = current, states
 		}
 		return err
 	})
@@ -117,23 +119,29 @@ func (r *registry) unpublished() (mine []registration, edits int) {
 	return mine, r.edits
 }
 
-func (r *registry) readRegistrations(ctx context.Context, c *store.Conn, after, before []byte) (map[string]registration, error) {
+// readRegistrations updates inForce. They change far less often than jobs do.
+func (r *registry) readRegistrations(ctx context.Context, c *store.Conn, after, before []byte) error {
+	var texts []string
+	if err := c.Query(ctx, registrations, store.Collect(&texts), after, before, r.clock.UnixMicro()); err != nil {
+		return err
+	}
+	if slices.Sort(texts); slices.Equal(texts, r.registered) {
+		return nil
+	}
 	latest := map[string]registration{}
-	err := c.Query(ctx, registrations, func(scan store.Scan) error {
-		var text []byte
-		if err := scan(&text); err != nil {
-			return err
-		}
+	for _, text := range texts {
 		var theirs []registration
-		err := json.Unmarshal(text, &theirs)
+		if err := json.Unmarshal([]byte(text), &theirs); err != nil {
+			return fmt.Errorf("sqllock: a row of sqllock_schedulers: %w", err)
+		}
 		for _, reg := range theirs {
 			if best := latest[reg.Job]; cmp.Or(cmp.Compare(reg.Since, best.Since), cmp.Compare(reg.Spec, best.Spec)) > 0 {
 				latest[reg.Job] = reg
 			}
 		}
-		return err
-	}, after, before, r.clock.UnixMicro())
-	return latest, err
+	}
+	r.registered, r.inForce = texts, latest
+	return nil
 }
 
 func (r *registry) leave() {
