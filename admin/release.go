@@ -3,13 +3,11 @@ package admin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/leases"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 )
 
@@ -31,8 +29,8 @@ type Eviction struct {
 // A uniquekey holder keeps others out until it has heard or its lease runs out.
 // The session of any other holder is ended, which frees the key at once.
 func Release(ctx context.Context, db *sqldb.DB, e Eviction) ([]Lock, error) {
-	if e.Key == "" || len(e.Key) > keys.MaxKey {
-		return nil, fmt.Errorf("%w: it is %d bytes, and must be 1 to %d", lock.ErrInvalidKey, len(e.Key), keys.MaxKey)
+	if err := keys.Check(e.Key); err != nil {
+		return nil, err
 	}
 	key := keys.Encode(e.Namespace, e.Key)
 	holders, err := list(ctx, db, []byte(key[:len(key)-1]), []byte(key+"\x01"))

@@ -133,8 +133,8 @@ func (g *Guard) newCall(req Request, opts []Option) (*call, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(req.Key) == 0 || len(req.Key) > keys.MaxKey {
-		return nil, fmt.Errorf("%w: it is %d bytes, and must be 1 to %d", lock.ErrInvalidKey, len(req.Key), keys.MaxKey)
+	if err := keys.Check(req.Key); err != nil {
+		return nil, err
 	}
 	c := &call{Guard: g, config: config, key: sha256.Sum256([]byte(keys.Within(req.Scope, req.Key))), hash: sha256.Sum256(req.Payload)}
 	g.mu.Lock()

@@ -113,8 +113,8 @@ func (a *attempt) run(ctx context.Context) error {
 func (a *attempt) encode(names []string) ([]string, error) {
 	encoded := make([]string, len(names))
 	for i, name := range names {
-		if len(name) == 0 || len(name) > keys.MaxKey {
-			return nil, fmt.Errorf("%w: it is %d bytes, and must be 1 to %d", ErrInvalidKey, len(name), keys.MaxKey)
+		if err := keys.Check(name); err != nil {
+			return nil, err
 		}
 		encoded[i] = keys.Encode(a.config.namespace, name)
 	}

@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/tasks"
 	"github.com/sqllock/sqllock/lock/driver"
 )
@@ -37,7 +38,7 @@ var (
 	ErrFull = driver.ErrFull
 	// ErrInvalidKey means that a key is empty or longer than 1,024 bytes, or that
 	// a call has no keys or more than [MaxKeys].
-	ErrInvalidKey = errors.New("sqllock: invalid key")
+	ErrInvalidKey = keys.ErrInvalid
 	// ErrClosed means that the locker has been closed.
 	ErrClosed = errors.New("sqllock: locker is closed")
 )

@@ -7,6 +7,8 @@
 package keys
 
 import (
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 )
@@ -16,6 +18,17 @@ const (
 	MaxKey       = 1024
 	MaxNamespace = 128
 )
+
+// ErrInvalid is lock.ErrInvalidKey.
+var ErrInvalid = errors.New("sqllock: invalid key")
+
+// Check refuses a user's key that is empty or too long.
+func Check(key string) error {
+	if len(key) == 0 || len(key) > MaxKey {
+		return fmt.Errorf("%w: it is %d bytes, and must be 1 to %d", ErrInvalid, len(key), MaxKey)
+	}
+	return nil
+}
 
 // A Tag says what follows it.
 type Tag byte

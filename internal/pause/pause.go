@@ -3,6 +3,7 @@ package pause
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 )
@@ -42,3 +43,15 @@ func (b *Backoff) Wait(ctx context.Context) error { return For(ctx, b.Next()) }
 
 // Reset starts again from a millisecond.
 func (b *Backoff) Reset() { b.last = 0 }
+
+// Insist repeats fn while its error is transient, for at most d.
+func Insist(ctx context.Context, d time.Duration, transient error, fn func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	backoff := Backoff{Max: time.Second}
+	for errors.Is(fn(ctx), transient) {
+		if backoff.Wait(ctx) != nil {
+			return
+		}
+	}
+}

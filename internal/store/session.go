@@ -33,30 +33,25 @@ type Facts struct {
 	TimeoutRollsBack bool
 }
 
-// maxStale bounds the search for a live connection: after a server restart, each
-// idle one in the pool fails once.
-const maxStale = 100
-
 // open borrows a connection and gives it our settings.
 func (p *pool) open(ctx context.Context) (*Conn, error) {
-	for stale := 0; ; stale++ {
-		raw, done, err := p.Borrow(ctx)
-		if err != nil {
-			return nil, p.explain(ctx, err)
-		}
-		c := &Conn{pool: p, raw: raw, done: done}
+	var c *Conn
+	err := p.borrowLive(ctx, func(raw *sql.Conn, done func()) error {
+		c = &Conn{pool: p, raw: raw, done: done}
 		if p.Inspect != nil {
 			_ = raw.Raw(func(dc any) error { c.wire = p.Inspect(dc); return nil })
 		}
-		if err = c.setUp(ctx); err == nil {
-			return c, nil
+		err := c.setUp(ctx)
+		if err != nil {
+			c.broken = true
+			c.close()
 		}
-		c.broken = true
-		c.close()
-		if !Is(err, Broken) || ctx.Err() != nil || stale == maxStale {
-			return nil, err
-		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
+	return c, nil
 }
 
 func (c *Conn) setUp(ctx context.Context) (err error) {
