@@ -37,6 +37,8 @@ type place struct {
 	mode    mode
 	permits int
 	slot    int // which permit it holds
+	ttl     time.Duration
+	passed  *hold // from the holder before it; set as it is admitted
 
 	waiting   *list.Element
 	impatient bool
@@ -95,6 +97,9 @@ func (a *attempt) enter(p *place) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if p.passed != nil {
+		l.discard(p.passed.grant, p.ttl)
+	}
 	l.leave(p)
 	return err
 }

@@ -6,12 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock/driver"
 )
-
-// releaseTimeout bounds how long a caller waits to hear that a release worked.
-const releaseTimeout = 5 * time.Second
 
 // A hold is one grant from the driver.
 type hold struct {
@@ -83,61 +79,6 @@ func (u *use) check(ctx context.Context) error {
 		return err
 	}
 	return u.lease.explain(u.call(ctx, u.grant.Check))
-}
-
-// free gives the grant back and lets the next local waiter ask.
-func (h *hold) free() (err error) {
-	l := h.locker
-	l.mu.Lock()
-	if h.freed {
-		l.mu.Unlock()
-		return nil
-	}
-	h.freed = true
-	delete(l.live, h)
-	if h.expiry != nil {
-		h.expiry.Stop()
-	}
-	lost := h.err != nil
-	l.mu.Unlock()
-
-	if !lost {
-		err = bounded(context.Background(), min(h.ttl, releaseTimeout), h.grant.Release)
-	}
-	if _, volatile := h.grant.(driver.Volatile); volatile && err != nil && !errors.Is(err, ErrLost) {
-		err = fmt.Errorf("%w: its session did not confirm the release: %v", ErrLost, err) //nolint:errorlint // as in expire
-	}
-	if err != nil && !errors.Is(err, ErrLost) {
-		h.config.log().Warn("sqllock: release failed; the lock is freed within its TTL", "key", h.key, "error", err)
-	}
-	if lost || errors.Is(err, ErrUnavailable) {
-		l.discard(h.grant, h.ttl)
-	}
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if h.place != nil {
-		l.leave(h.place)
-	}
-	l.offerRoom()
-	l.unfreed--
-	l.finishIfIdle()
-	return err
-}
-
-// discard releases a grant in the background, trying for as long as it can last.
-func (l *Locker) discard(g driver.Grant, ttl time.Duration) {
-	_, volatile := g.(driver.Volatile)
-	l.tasks.Go(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, ttl)
-		defer cancel()
-		backoff := pause.Backoff{Max: time.Second}
-		for errors.Is(g.Release(ctx), ErrUnavailable) && !volatile {
-			if backoff.Wait(ctx) != nil {
-				return
-			}
-		}
-	})
 }
 
 var errNoAnswer = fmt.Errorf("%w: no answer, or no free connection in the pool", ErrUnavailable)

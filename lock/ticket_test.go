@@ -52,19 +52,25 @@ func (g crampedGrant) Release(ctx context.Context) error {
 }
 
 func TestATicketWithoutRoomDoesNotBlockTheCallerThatHasIt(t *testing.T) {
-	bubble(t, func(t *testing.T) {
-		store := memory.New()
-		l := newLocker(t, newCramped(store), lock.Fair(), lock.WithWait(time.Minute))
-		blocker := acquire(t, newLocker(t, store), "b")
-		results := make(chan error, 2)
-		go func() { results <- l.DoAll(t.Context(), []string{"a", "b", "c"}, nothing) }()
-		synctest.Wait()
-		go func() { results <- l.Do(t.Context(), "c", nothing) }()
-		synctest.Wait()
-		require.NoError(t, blocker.Release(t.Context()))
-		require.NoError(t, <-results)
-		require.NoError(t, <-results)
-	})
+	for _, lockers := range []int{1, 2} {
+		bubble(t, func(t *testing.T) {
+			store := memory.New()
+			pool := newCramped(store)
+			var on []*lock.Locker
+			for range lockers {
+				on = append(on, newLocker(t, pool, lock.Fair(), lock.WithWait(time.Minute)))
+			}
+			blocker := acquire(t, newLocker(t, store), "b")
+			results := make(chan error, 2)
+			go func() { results <- on[0].DoAll(t.Context(), []string{"a", "b", "c"}, nothing) }()
+			synctest.Wait()
+			go func() { results <- on[lockers-1].Do(t.Context(), "c", nothing) }()
+			synctest.Wait()
+			require.NoError(t, blocker.Release(t.Context()))
+			require.NoError(t, <-results)
+			require.NoError(t, <-results)
+		})
+	}
 }
 
 func TestTicketsKeepTheirOrderWhileThereIsNoRoom(t *testing.T) {

@@ -28,23 +28,26 @@ func (a *attempt) take(key string) (*use, error) {
 		return nil, err
 	}
 	defer func() { t.leave() }()
+	turn := time.Now()
 	// Nor for room: those behind it at the gate may be the ones who take it up.
 	return a.withRoom(func(stalled bool) (*use, error) {
-		// Whoever takes up the room may be waiting behind this ticket.
-		if stalled && t != nil && a.othersWaitHolding() {
+		// Whoever takes up the room may be waiting behind this ticket, perhaps on
+		// another locker, where it cannot be seen.
+		if stalled && t != nil && (a.othersWaitHolding() || time.Since(turn) > a.config.ttl) {
 			t.leave()
 			if t, err = a.queue(key); err != nil {
 				return nil, err
 			}
+			turn = time.Now()
 		}
-		return a.pass(key)
+		return a.throughGate(key)
 	})
 }
 
-// pass goes through the gate to the driver.
-func (a *attempt) pass(key string) (*use, error) {
+// throughGate waits for the caller's turn in this process, and then in the store.
+func (a *attempt) throughGate(key string) (*use, error) {
 	l := a.locker
-	p := &place{key: key, mode: a.mode(), permits: a.config.permits, patient: a.config.wait != 0}
+	p := &place{key: key, mode: a.mode(), permits: a.config.permits, ttl: a.config.ttl, patient: a.config.wait != 0}
 	defer func() { // last, so that the hold is renewed meanwhile
 		if p.withdraw != nil {
 			p.withdraw()
@@ -132,6 +135,10 @@ func (a *attempt) patience(wait time.Duration) time.Duration {
 }
 
 func (a *attempt) ask(p *place, wait time.Duration) (*hold, error) {
+	if h := p.passed; h != nil {
+		p.passed, h.config = nil, a.config
+		return a.accept(h)
+	}
 	if p.permits > 1 {
 		return a.askForPermit(p)
 	}
@@ -170,8 +177,7 @@ func (a *attempt) request(key string) driver.Request {
 	return r
 }
 
-// grant makes one request. The TTL counts from before it was sent, so a grant
-// that was long in coming is renewed before anyone relies on it.
+// grant makes one request.
 func (a *attempt) grant(r driver.Request, acquire func(context.Context, driver.Request) (driver.Grant, error)) (*hold, error) {
 	h := &hold{locker: a.locker, config: a.config, id: r.ID, ttl: r.TTL, sent: time.Now()}
 	err := bounded(a.ctx, a.patience(r.Wait), func(ctx context.Context) (err error) {
@@ -181,6 +187,12 @@ func (a *attempt) grant(r driver.Request, acquire func(context.Context, driver.R
 	if err != nil {
 		return nil, err
 	}
+	return a.accept(h)
+}
+
+// accept renews a grant that was long in coming before anyone relies on it, as
+// the TTL counts from before the request was sent.
+func (a *attempt) accept(h *hold) (_ *hold, err error) {
 	if now := time.Now(); now.Sub(h.sent) > h.ttl/4 {
 		h.sent = now
 		err = bounded(a.ctx, h.ttl/2, h.grant.Renew)

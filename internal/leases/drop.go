@@ -38,14 +38,16 @@ func (l *Lease) drop(ctx context.Context) error {
 
 // forget drops, in the background, a row that nobody is going to use.
 func (l *Lease) forget() {
+	l.table.tasks.Go(func(ctx context.Context) { pause.Insist(ctx, l.ttl, driver.ErrUnavailable, l.drop) })
+}
+
+// abandon is forget for a row whose statement went unanswered. It tries again
+// later, as that statement may still be waiting for the row.
+func (l *Lease) abandon() {
+	l.forget()
 	l.table.tasks.Go(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, l.ttl)
-		defer cancel()
-		backoff := pause.Backoff{Max: time.Second}
-		for errors.Is(l.drop(ctx), driver.ErrUnavailable) {
-			if backoff.Wait(ctx) != nil {
-				return
-			}
+		if pause.For(ctx, min(l.ttl/2, 1500*time.Millisecond)) == nil {
+			l.forget()
 		}
 	})
 }

@@ -42,13 +42,14 @@ const Evicted = "!"
 
 // A Table is one client's access to the rows.
 type Table struct {
-	store  *store.Store
-	tasks  *tasks.Group
-	tokens *tokens.Source
-	takes  batch.Batcher[*taking]
-	drops  batch.Batcher[*Lease]
-	checks batch.Batcher[*Lease]
-	stuck  sync.Map // keys whose row a foreign transaction has locked
+	store   *store.Store
+	tasks   *tasks.Group
+	tokens  *tokens.Source
+	takes   batch.Batcher[*taking]
+	drops   batch.Batcher[*Lease]
+	checks  batch.Batcher[*Lease]
+	stuck   sync.Map // keys whose row a foreign transaction has locked
+	passing atomic.Bool
 }
 
 // New returns a table.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/sqllock/sqllock/internal/batch"
 	"github.com/sqllock/sqllock/internal/host"
-	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/tokens"
@@ -100,12 +99,7 @@ func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 // settle cleans up after a statement that may yet take effect.
 func (t *Table) settle(item *taking, answer, err error) error {
 	if err = cmp.Or(err, answer); err != nil && item.unsure && !errors.Is(err, errLocked) {
-		item.lease.forget()
-		t.tasks.Go(func(ctx context.Context) { // again, for a statement that was still waiting for its row
-			if pause.For(ctx, min(item.lease.ttl/2, 1500*time.Millisecond)) == nil {
-				item.lease.forget()
-			}
-		})
+		item.lease.abandon()
 	}
 	return err
 }

@@ -99,6 +99,14 @@ type Volatile interface {
 	Heartbeat() time.Duration
 }
 
+// A Passable grant can go to the locker's next caller in one step, where a release
+// and an acquire would take two.
+type Passable interface {
+	// Pass is Release, but may return a new grant of the key, to id and for the
+	// same TTL. It does so only briefly on end, as other lockers may be waiting.
+	Pass(ctx context.Context, id string) (Grant, error)
+}
+
 // A Queue is a Client that keeps tickets: notes of who is waiting. They exclude
 // nobody. The locker makes fair locks of them, and holds readers back for a writer.
 type Queue interface {

@@ -46,7 +46,7 @@ type testCase struct {
 // in parallel, each in a namespace of its own, and open several clients. For each
 // feature in without, Run checks that it is refused instead.
 func Run(t *testing.T, d driver.Driver, without ...Feature) {
-	for _, c := range slices.Concat(exclusionCases, expiryCases, contextCases, sharedCases, permitCases, multiKeyCases, fairCases, modelCases) {
+	for _, c := range slices.Concat(exclusionCases, passingCases, expiryCases, contextCases, sharedCases, permitCases, multiKeyCases, fairCases, modelCases) {
 		if slices.Contains(without, c.needs) {
 			continue
 		}

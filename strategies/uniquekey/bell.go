@@ -21,6 +21,8 @@ const (
 	// bellDelay spares short holds the cost of a bell. Waiters' first polls cover the gap.
 	bellDelay    = 10 * time.Millisecond
 	maxBellDelay = 10 * time.Second
+	// passWindow is how long a key may pass among one locker's callers before it is released.
+	passWindow = 10 * time.Millisecond
 	// ringWait bounds how long a release waits for a session that only carries bells.
 	ringWait = 100 * time.Millisecond
 )
@@ -29,6 +31,7 @@ type grant struct {
 	*leases.Lease
 	client *client
 	key    string
+	since  time.Time // when this locker got the key
 
 	mu       sync.Mutex
 	bell     *sessions.Lock

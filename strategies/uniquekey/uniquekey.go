@@ -49,7 +49,7 @@ func (c *client) Acquire(ctx context.Context, r driver.Request) (driver.Grant, e
 	if err != nil {
 		return nil, err
 	}
-	g := &grant{Lease: lease, client: c, key: r.Key, bell: bell}
+	g := &grant{Lease: lease, client: c, key: r.Key, bell: bell, since: time.Now()}
 	if bell == nil && !r.Shared && c.hasBells() {
 		g.hangBellSoon(bellDelay)
 	}
@@ -75,6 +75,22 @@ func (g *grant) Release(ctx context.Context) error {
 	bell := g.takeBell()
 	defer ring(ctx, bell) // after the row is gone, or the waiter would find it
 	return g.Lease.Release(ctx)
+}
+
+// Pass keeps the bell, and so other processes waiting, for passWindow and one more hold.
+func (g *grant) Pass(ctx context.Context, id string) (_ driver.Grant, err error) {
+	bell := g.takeBell()
+	if bell != nil && time.Since(g.since) < passWindow {
+		var next *leases.Lease
+		if next, err = g.Lease.Pass(ctx, id); next != nil {
+			return &grant{Lease: next, client: g.client, key: g.key, bell: bell, since: g.since}, nil
+		}
+	}
+	defer ring(ctx, bell)
+	if err != nil {
+		return nil, err
+	}
+	return nil, g.Lease.Release(ctx)
 }
 
 func (g *grant) Renew(ctx context.Context) error {
