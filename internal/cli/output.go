@@ -21,7 +21,12 @@ import (
 // error may quote one that was typed in the wrong place.
 var secrets = regexp.MustCompile(`(://[^\s:/@]*:)\S*(@)|(\w:)[^\s]*(@(?:tcp|unix)\(|@/)|(?i:(password\s*=\s*)(?:'(?:\\+.|[^'])*'|\\?"[^"]*"|[^\s&"]+))`)
 
-func redact(text string) string { return secrets.ReplaceAllString(text, "$1$3$5***$2$4") }
+// mysqlFlag matches the password in a crontab's "mysqldump -pSECRET".
+var mysqlFlag = regexp.MustCompile(`(\b(?:mysql|mariadb)[^|;&\n]*?\s-p)(?:'[^']*'|\\?"[^"]*"|[^\s"]+)`)
+
+func redact(text string) string {
+	return mysqlFlag.ReplaceAllString(secrets.ReplaceAllString(text, "$1$3$5***$2$4"), "$1***")
+}
 
 type redacting struct{ io.Writer }
 
