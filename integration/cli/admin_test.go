@@ -13,6 +13,7 @@ import (
 
 	"github.com/sqllock/sqllock/admin"
 	"github.com/sqllock/sqllock/fence"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -32,7 +33,7 @@ func TestListAndRelease(t *testing.T) {
 		holder, reader := h.hold("--ttl", "4", key), h.hold("--namespace", "n", "-s", "r")
 		waiter := h.start("run", key, "true")
 		want := []heldLock{{"", key, tg.Strategy, "exclusive", label(holder), 1}, {"n", "r", tg.Strategy, "shared", label(reader), 0}}
-		eventually(t, "both are listed", func() bool { return slices.Equal(want, decode[[]heldLock](h, "ls")) })
+		await.Until(t, "both are listed", func() bool { return slices.Equal(want, decode[[]heldLock](h, "ls")) })
 		table := h.run(0, "ls").prints(`"odd\x1b[31m\nkey"`).out.String()
 		require.NotContains(t, table, "\x1b")
 		require.Equal(t, 3, strings.Count(table, "\n"))
@@ -49,7 +50,7 @@ func TestListAndRelease(t *testing.T) {
 		require.False(t, reader.Exited())
 
 		if reader.Signal(syscall.SIGKILL); tg.Strategy != "uniquekey" { // its note outlives it
-			eventually(t, "nothing is listed", func() bool { return len(decode[[]heldLock](h, "ls")) == 0 })
+			await.Until(t, "nothing is listed", func() bool { return len(decode[[]heldLock](h, "ls")) == 0 })
 		}
 	})
 }
@@ -59,7 +60,7 @@ func TestEvictedHolderIsFenced(t *testing.T) {
 		c := tg.Connect(t)
 		lease, err := c.Locker(t).Acquire(t.Context(), "k")
 		require.NoError(t, err)
-		eventually(t, "it is evicted", func() bool {
+		await.Until(t, "it is evicted", func() bool {
 			evicted, err := admin.Release(t.Context(), c.Handle, admin.Eviction{Key: "k", Force: true})
 			require.NoError(t, err)
 			return len(evicted) == 1
@@ -85,7 +86,7 @@ func TestStaleNoteEndsNoSession(t *testing.T) {
 	tg := target.New(t, target.Pair{Strategy: "forupdate", Kind: servers.Postgres})
 	h := newHost(t, tg)
 	h.hold("b")
-	eventually(t, "it is listed", func() bool { return len(decode[[]heldLock](h, "ls")) == 1 })
+	await.Until(t, "it is listed", func() bool { return len(decode[[]heldLock](h, "ls")) == 1 })
 	tg.Connect(t).MustExec(t, `INSERT INTO sqllock_locks
 		SELECT overlay(lock_key PLACING 'a' FROM 1), owner, holder, acquire_time - 600000000, expire_time FROM sqllock_locks`)
 	h.run(1, "release", "a").prints("nobody holds")
@@ -131,6 +132,8 @@ func TestMigrateDoctorAndReap(t *testing.T) {
 			c.MustExec(t, "INSERT INTO sqllock_jobs VALUES (?, ?, 0, 0, 0, 0)", []byte("j"), []byte("x"))
 			require.Equal(t, 1, decode[map[string]int](h, "reap")["sqllock_jobs"])
 			if pair.Kind == servers.Postgres {
+				c.MustExec(t, "ALTER DATABASE "+tg.Server.Name+" SET synchronous_commit = off")
+				require.Equal(t, admin.Warning, results(h.run(0, "doctor", "--json"))["durability"])
 				c.MustExec(t, "REVOKE DELETE ON sqllock_runs FROM current_user")
 				require.Equal(t, admin.Bad, results(h.run(1, "doctor", "--json"))["rights"])
 			}

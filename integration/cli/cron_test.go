@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
@@ -33,14 +35,14 @@ func TestCrontabRunsOnceAcrossHosts(t *testing.T) {
 		h.write("first", "WHO=me\n"+tick+rare)
 		h.write("second", "\ufeff# moved\r\nWHO = \"me\"\r\n"+rare+tick)
 		hosts := []*process{h.start("cron", "first"), h.with("TZ=Etc/UTC").start("cron", "second")}
-		eventually(t, "it ticks", func() bool { return len(h.lines("ticks")) >= 3 })
+		await.Until(t, "it ticks", func() bool { return len(h.lines("ticks")) >= 3 })
 
 		jobs := decode[[]job](h, "jobs")
 		require.Len(t, jobs, 2)
 		h.run(0, "jobs", "pause", jobs[0].Name)
 		require.True(t, decode[[]job](h, "jobs")[0].Paused)
 		h.run(0, "jobs", "run-now", jobs[0].Name)
-		eventually(t, "it ran", func() bool {
+		await.Until(t, "it ran", func() bool {
 			return slices.Equal(decode[[]record](h, "jobs", "history", jobs[0].Name), []record{{"failed", "exit status 3", true}})
 		})
 		h.run(0, "jobs", "resume", jobs[0].Name)
@@ -63,7 +65,7 @@ func TestHostsInTwoZonesThatStartTogether(t *testing.T) {
 	h, _ := on(t, servers.Postgres)
 	h.write("tab", "0 2 * * * true\n")
 	a, b := h.start("cron", "tab"), h.with("TZ=Asia/Tokyo").start("cron", "tab")
-	eventually(t, "one gave way", func() bool { return a.Exited() || b.Exited() })
+	await.Until(t, "one gave way", func() bool { return a.Exited() || b.Exited() })
 	if b.Exited() {
 		a = b
 	}
@@ -75,7 +77,7 @@ func TestCleanStopAndMetrics(t *testing.T) {
 	h.write("tab", "0 0 29 feb * false\n@every 1s true\n@every 1s echo begun; until [ -e finish ]; do sleep 0.02; done; echo whole > done\n")
 	p := h.start("cron", "--metrics", "127.0.0.1:0", "tab").prints("text=begun")
 	address := regexp.MustCompile(`address=(\S+)`).FindStringSubmatch(p.err.String())[1]
-	eventually(t, "a run is counted", func() bool {
+	await.Until(t, "a run is counted", func() bool {
 		resp, err := http.Get("http://" + address + "/metrics")
 		require.NoError(t, err)
 		defer resp.Body.Close()
@@ -87,6 +89,40 @@ func TestCleanStopAndMetrics(t *testing.T) {
 	h.write("finish", "")
 	p.exits(0)
 	require.Equal(t, []string{"whole"}, h.lines("done"))
+}
+
+func TestShellZoneAndCatchUp(t *testing.T) {
+	h, tg := on(t, servers.Postgres)
+	tokyo, err := time.LoadLocation("Asia/Tokyo")
+	require.NoError(t, err)
+	tick := time.Now().In(tokyo).Add(-2 * time.Hour).Truncate(time.Minute)
+	h.write("shell", "#!/bin/sh\necho \"$2:$SQLLOCK_TICK\" >> runs\n")
+	h.write("tab", fmt.Sprintf("SHELL=%s/shell\nCRON_TZ=Asia/Tokyo\n%d %d * * * backup\n", h.dir, tick.Minute(), tick.Hour()))
+	line := []string{"cron", "--catch-up", "2", "--catch-up-within", "604800", "tab"}
+	p := h.start(line...)
+	await.Until(t, "the job is known", func() bool { return len(decode[[]job](h, "jobs")) == 1 })
+	p.Signal(syscall.SIGTERM)
+	p.exits(0)
+
+	tg.Connect(t).MustExec(t, "UPDATE sqllock_jobs SET last_tick = ?", tick.AddDate(0, 0, -4).UnixMicro()) // the downtime
+	h.start(line...)
+	await.Until(t, "it caught up", func() bool { return len(h.lines("runs")) >= 2 })
+	run := func(tick time.Time) string { return "backup:" + tick.UTC().Format(time.RFC3339) }
+	require.Equal(t, []string{run(tick.AddDate(0, 0, -1)), run(tick)}, h.lines("runs"))
+}
+
+func TestJobThatLosesItsLockIsKilled(t *testing.T) {
+	h, _ := on(t, servers.MariaDB)
+	h.write("tab", "0 0 29 feb * "+stubborn+"\n")
+	p := h.start("cron", "--ttl", "4", "tab")
+	await.Until(t, "the job is known", func() bool { return len(decode[[]job](h, "jobs")) == 1 })
+	name := decode[[]job](h, "jobs")[0].Name
+	h.run(0, "jobs", "run-now", name)
+	p.prints("text=ready")
+	h.run(0, "release", "sqllock:job:"+name)
+	await.Until(t, "the grandchild died", func() bool { return !alive(t, h.lines("pid")[0]) })
+	await.Until(t, "it is recorded", func() bool { return decode[[]record](h, "jobs", "history", name)[0].Outcome == "crashed" })
+	require.False(t, p.Exited())
 }
 
 func TestUserColumn(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/child"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
@@ -126,16 +127,9 @@ func (h host) run(want int, args ...string) *process {
 	return h.start(args...).exits(want)
 }
 
-func eventually(t *testing.T, what string, condition func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(20 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "never saw that %s", what)
-	}
-}
-
 func (p *process) prints(text string) *process {
 	p.t.Helper()
-	eventually(p.t, "it printed "+text, func() bool {
+	await.Until(p.t, "it printed "+text, func() bool {
 		exited := p.Exited()
 		printed := strings.Contains(p.out.String()+p.err.String(), text)
 		require.False(p.t, exited && !printed, "no %q in: %s%s", text, &p.out, &p.err)

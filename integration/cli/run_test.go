@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
@@ -101,7 +102,7 @@ func TestSignalsArePassedOn(t *testing.T) {
 	h, _ := on(t, servers.MySQL)
 	p := h.start("run", "k", "-c", `trap 'echo usr1' USR1; trap 'exit 5' TERM; echo ready; while :; do sleep 0.05; done`).prints("ready")
 	waiter := h.start("run", "k", "true")
-	eventually(t, "it waits", func() bool { return decode[[]heldLock](h, "ls")[0].Waiters == 1 })
+	await.Until(t, "it waits", func() bool { return decode[[]heldLock](h, "ls")[0].Waiters == 1 })
 	waiter.Signal(syscall.SIGINT)
 	waiter.exits(128 + 2)
 
@@ -137,12 +138,23 @@ func TestGroupDiesBeforeTheLockPasses(t *testing.T) {
 	})
 }
 
+// Any grace in an hour's TTL would outlast the test's patience.
+func TestGroupIsKilledAtOnceWhenTheLockIsGone(t *testing.T) {
+	target.Each(t, []target.Pair{{Strategy: "advisory", Kind: servers.Postgres}, {Strategy: "forupdate", Kind: servers.MySQL}}, func(t *testing.T, tg target.Target) {
+		h := newHost(t, tg)
+		p := h.start("run", "--ttl", "3600", "k", "-c", stubborn).prints("ready")
+		await.Until(t, "its session was ended", func() bool { return h.start("release", "--force", "k").status() == 0 })
+		p.exits(75)
+		await.Until(t, "the grandchild died", func() bool { return !alive(t, h.lines("pid")[0]) })
+	})
+}
+
 func TestGroupDoesNotOutliveItsWrapper(t *testing.T) {
 	h, _ := on(t, target.SQLite)
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		p := h.start("run", "--ttl", "2", signal.String(), "-c", stubborn).prints("ready")
 		p.Signal(signal)
-		eventually(t, "the grandchild died", func() bool { return !alive(t, h.lines("pid")[0]) })
+		await.Until(t, "the grandchild died", func() bool { return !alive(t, h.lines("pid")[0]) })
 	}
 }
 
@@ -151,7 +163,7 @@ func TestWrapperKilledAsTheCommandStarts(t *testing.T) {
 	for i := range 20 {
 		p := h.start("run", fmt.Sprint(i), "-c", "echo $$; kill -9 $PPID; exec sleep 60")
 		p.status()
-		eventually(t, "the command died", func() bool { return !alive(t, strings.TrimSpace(p.out.String())) })
+		await.Until(t, "the command died", func() bool { return !alive(t, strings.TrimSpace(p.out.String())) })
 	}
 }
 

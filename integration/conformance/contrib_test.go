@@ -4,6 +4,10 @@ import (
 	"context"
 	"io"
 	"log"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +53,12 @@ func TestRedis(t *testing.T) {
 		require.Eventually(t, func() bool { return node.Exists(t.Context(), "k").Err() == nil }, patience, 10*time.Millisecond)
 		conforms(t, redisClient(t, addr, addr))
 	})
+	t.Run("sentinel", func(t *testing.T) {
+		sentinel := servers.StartSentinel(t, "main", servers.StartRedis(t))
+		c := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{sentinel.Addr}})
+		t.Cleanup(func() { c.Close() })
+		conforms(t, c)
+	})
 	t.Run("redlock", func(t *testing.T) { conforms(t, fresh(t), fresh(t), fresh(t)) })
 
 	t.Run("redlock needs a majority and undoes the rest", func(t *testing.T) {
@@ -74,7 +84,26 @@ func TestRedis(t *testing.T) {
 		go func() { done <- waiter.Do(ctx, "k", nothing) }()
 		subscribers := func() int64 { return c.PubSubNumSub(ctx, "sqllock:k").Val()["sqllock:k"] }
 		require.Eventually(t, func() bool { return subscribers() == 1 }, patience, time.Millisecond)
+
+		// Its polls alone could make at most eight tries a second.
+		tries := func() int {
+			n, err := strconv.Atoi(regexp.MustCompile(`cmdstat_set:calls=(\d+)`).FindStringSubmatch(c.Info(ctx, "commandstats").Val())[1])
+			require.NoError(t, err)
+			return n
+		}
+		before, began := tries(), time.Now()
+		require.Eventually(t, func() bool {
+			c.Publish(ctx, "sqllock:k", "")
+			return float64(tries()-before) > 50+16*time.Since(began).Seconds()
+		}, patience/2, time.Millisecond, "a message wakes nobody")
+
+		listener := c.Subscribe(ctx, "sqllock:k")
+		_, err = listener.Receive(ctx) // the confirmation
+		require.NoError(t, err)
 		require.NoError(t, lease.Release(ctx))
+		_, err = listener.ReceiveTimeout(ctx, patience)
+		require.NoError(t, err, "a release sends no message")
+		require.NoError(t, listener.Close())
 		require.NoError(t, <-done)
 		require.Eventually(t, func() bool { return subscribers() == 0 }, patience, time.Millisecond)
 	})
@@ -82,7 +111,8 @@ func TestRedis(t *testing.T) {
 
 func TestZooKeeper(t *testing.T) {
 	t.Parallel()
-	addr := servers.StartZooKeeper(t, 1)[0].Addr
+	server := servers.StartZooKeeper(t, 1)[0]
+	addr := server.Addr
 	conn, _, err := zk.Connect([]string{addr}, patience, zk.WithLogger(log.New(io.Discard, "", 0)))
 	require.NoError(t, err)
 	t.Cleanup(conn.Close)
@@ -92,6 +122,31 @@ func TestZooKeeper(t *testing.T) {
 		left, _, err := conn.Children("/sqllock")
 		return err == nil && len(left) == 0
 	}, patience, 10*time.Millisecond, "nodes are left behind")
+
+	t.Run("each waiter watches its predecessor", func(t *testing.T) {
+		client, err := zkdriver.New([]string{addr}, zkdriver.WithRoot("/line")).Open()
+		require.NoError(t, err)
+		defer client.Close(t.Context())
+		var watched []string
+		for i, id := range []string{"A", "B", "C", "D"} {
+			go func() {
+				_, _ = client.Acquire(t.Context(), driver.Request{Key: "k", ID: id, TTL: patience, Wait: time.Hour})
+			}()
+			require.Eventually(t, func() bool {
+				folders, _, _ := conn.Children("/line")
+				var nodes []string
+				for _, folder := range folders {
+					nodes, _, _ = conn.Children("/line/" + folder)
+				}
+				watched = regexp.MustCompile(`(?m)^/line\S*`).FindAllString(server.Watches(), -1)
+				return len(nodes) == i+1 && len(watched) == i
+			}, patience, 10*time.Millisecond)
+		}
+		slices.Sort(watched)
+		for i, id := range []string{"A", "B", "C"} {
+			require.True(t, strings.Contains(watched[i], ".lock/"+id+"_"), watched)
+		}
+	})
 
 	t.Run("a TTL that the session cannot honour", func(t *testing.T) {
 		err := newLocker(t, zkdriver.New([]string{addr})).TryDo(t.Context(), "k", nothing, lock.WithTTL(time.Minute))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proc"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
@@ -42,8 +43,8 @@ func TestAddAndRemoveWhileRunning(t *testing.T) {
 		in.start()
 		other.start()
 		runs, theirs := in.add("j", everySecond), other.add("j", everySecond, scheduler.WithCatchUp(100, time.Hour))
-		receive(t, runs)
-		receive(t, theirs)
+		await.Value(t, runs)
+		await.Value(t, theirs)
 		require.NoError(t, in.Remove("j"))
 		removed := time.Now()
 
@@ -76,7 +77,7 @@ func TestLatestScheduleIsInForce(t *testing.T) {
 		onlyYoung := young.add("only young", everySecond)
 		stop := young.start()
 		requireNext(odd, 1)
-		receive(t, onlyYoung)
+		await.Value(t, onlyYoung)
 
 		require.NoError(t, stop()) // a rollback
 		requireNext(even, 0)

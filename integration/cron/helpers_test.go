@@ -137,14 +137,4 @@ func requireAccounted(t *testing.T, records []scheduler.Record, interval time.Du
 	}
 }
 
-func receive[T any](t *testing.T, c <-chan T) (v T) {
-	t.Helper()
-	select {
-	case v = <-c:
-	case <-time.After(patience):
-		require.FailNow(t, "timed out")
-	}
-	return v
-}
-
 func each(t *testing.T, fn func(*testing.T, target.Target)) { target.Each(t, target.Databases(), fn) }

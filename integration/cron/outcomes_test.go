@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/host"
@@ -46,7 +47,7 @@ func TestRetriesCoverErrorsPanicsAndTimeouts(t *testing.T) {
 		require.Len(t, records[3].Error, 4096)
 		for i, r := range records {
 			require.Equal(t, []any{i + 1, host.Label(), true, records[0].Tick}, []any{r.Attempt, r.Instance, r.OnDemand, r.Tick})
-			require.Equal(t, r.Outcome, receive(t, heard).Outcome)
+			require.Equal(t, r.Outcome, await.Value(t, heard).Outcome)
 			if i > 0 {
 				require.GreaterOrEqual(t, r.Start.Sub(records[i-1].Start), backoff<<(i-1))
 			}
@@ -96,7 +97,7 @@ func TestLostCommitReplyIsNotRedone(t *testing.T) {
 		}))
 		require.NoError(t, in.RunNow(t.Context(), "j"))
 		stop := in.start()
-		receive(t, receive(t, lost))
+		await.Value(t, await.Value(t, lost))
 		require.NoError(t, stop())
 		require.Equal(t, []scheduler.Outcome{scheduler.Succeeded}, outcomes(in.history("j")))
 		require.EqualValues(t, 1, in.Int(t, "SELECT count(*) FROM effects"))
@@ -140,7 +141,7 @@ func TestShutdownRenewsUntilTheJobReturns(t *testing.T) {
 			return ctx.Err()
 		}))
 		stop := leaving.start()
-		receive(t, started)
+		await.Value(t, started)
 		runs := staying.add("j", everySecond)
 		staying.start()
 		stopped := make(chan error, 1)
@@ -150,8 +151,8 @@ func TestShutdownRenewsUntilTheJobReturns(t *testing.T) {
 		require.Empty(t, stopped)
 		require.Empty(t, runs)
 		close(finish)
-		require.NoError(t, receive(t, stopped))
-		receive(t, runs)
+		require.NoError(t, await.Value(t, stopped))
+		await.Value(t, runs)
 		require.Empty(t, started)
 		require.Empty(t, with(staying.history("j"), scheduler.Crashed))
 	})
@@ -173,8 +174,8 @@ func TestGracePeriodEnds(t *testing.T) {
 			require.NoError(t, in.RunNow(t.Context(), name))
 		}
 		stop := in.start()
-		receive(t, started)
-		receive(t, started)
+		await.Value(t, started)
+		await.Value(t, started)
 		require.ErrorContains(t, stop(), "ignored its context")
 		for _, name := range []string{"obeys", "ignores"} {
 			require.Equal(t, []scheduler.Outcome{scheduler.Crashed}, outcomes(in.history(name)))

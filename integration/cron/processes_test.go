@@ -26,9 +26,9 @@ import (
 	"github.com/sqllock/sqllock/scheduler"
 )
 
-// instanceProcess runs an instant job, a job longer than its interval, and a
-// transactional one. After a line "hold JOB" on its input, its next run of that
-// job prints "holding" and waits for a line "go".
+// instanceProcess runs an instant job, a job longer than its interval, a
+// transactional one, and one with a retry that runs only on demand. After a line
+// "hold JOB" on its input, its next run of that job prints "holding" and waits for a line "go".
 func instanceProcess(args []string) (err error) {
 	url, strategy, zone, spec := args[0], args[1], args[2], args[3]
 	if time.Local, err = time.LoadLocation(zone); err != nil {
@@ -71,6 +71,7 @@ func instanceProcess(args []string) (err error) {
 		return nil
 	}
 	err = errors.Join(
+		s.Add("retried", rarely, report, scheduler.WithRetries(1, time.Millisecond)),
 		s.Add("instant", spec, report),
 		s.Add("long", spec, func(ctx context.Context, run scheduler.Run) error {
 			defer time.Sleep(1300 * time.Millisecond)
@@ -291,5 +292,20 @@ func TestGivesUpAfterThreeCrashes(t *testing.T) {
 		c.launch("UTC")
 		require.Len(t, c.await("tx", 3, scheduler.Crashed), 3, "a fourth attempt is queued")
 		require.Zero(t, c.Int(t, "SELECT count(*) FROM effects"))
+	})
+}
+
+func TestCrashIsRetriedOnRequest(t *testing.T) {
+	target.Each(t, target.Pairs(servers.MariaDB), func(t *testing.T, tg target.Target) {
+		c := newCluster(t, tg)
+		c.spec = rarely
+		p := c.launch("UTC")
+		p.Send("hold retried")
+		c.awaitSpec("retried", rarely)
+		require.NoError(t, c.RunNow(t.Context(), "retried"))
+		p.Expect("holding", patience)
+		c.kill(p)
+		require.True(t, strings.HasSuffix(c.launch("UTC").Expect("ran retried", patience), " 2"))
+		require.Equal(t, []scheduler.Outcome{scheduler.Crashed, scheduler.Succeeded}, outcomes(c.await("retried", 1, scheduler.Succeeded)))
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/scheduler"
 )
@@ -49,7 +50,7 @@ func TestDatabaseForgetsARun(t *testing.T) {
 			}))
 			require.NoError(t, in.RunNow(t.Context(), "j"))
 			in.start()
-			receive(t, runs)
+			await.Value(t, runs)
 			in.MustExec(t, "DELETE FROM sqllock_runs")
 			in.MustExec(t, forget)
 			in.add("witness", rarely) // once it exists, the scheduler has read the tables again
@@ -75,7 +76,7 @@ func TestClaimThatWaitedIsDroppedAtShutdown(t *testing.T) {
 	go func() { stopped <- stop() }()
 	until(t, func() bool { return in.Int(t, "SELECT count(*) FROM sqllock_schedulers") == 0 })
 	release()
-	require.NoError(t, receive(t, stopped))
+	require.NoError(t, await.Value(t, stopped))
 	require.Empty(t, runs)
 	require.Equal(t, []scheduler.Outcome{scheduler.Pending}, outcomes(in.history("j")))
 }
@@ -128,7 +129,7 @@ func TestAbandonedTransactionLandsOnce(t *testing.T) {
 	}, scheduler.Transactional()))
 	require.NoError(t, in.RunNow(t.Context(), "j"))
 	stop := in.start()
-	receive(t, started)
+	await.Value(t, started)
 
 	release := in.holding("LOCK sqllock_jobs IN SHARE MODE") // lets a change read, but not write
 	stopped := make(chan error, 1)
@@ -138,9 +139,9 @@ func TestAbandonedTransactionLandsOnce(t *testing.T) {
 			WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE 'INSERT INTO sqllock_jobs%'`) > 0
 	})
 	wake()
-	receive(t, returned)
+	await.Value(t, returned)
 	release()
-	require.ErrorContains(t, receive(t, stopped), "ignored its context")
+	require.ErrorContains(t, await.Value(t, stopped), "ignored its context")
 
 	in.start()
 	in.await("j", 1, scheduler.Succeeded)
@@ -186,7 +187,7 @@ func TestWrappedCallsDoNotPileUp(t *testing.T) {
 	latest := time.Now().UTC().Truncate(time.Second)
 	const calls = 10
 	require.NoError(t, w.RunTick(t.Context(), latest.Add(-calls*time.Second)))
-	receive(t, runs)
+	await.Value(t, runs)
 
 	lease, err := in.Locker(t).Acquire(t.Context(), "sqllock:job:j")
 	require.NoError(t, err)
@@ -195,10 +196,10 @@ func TestWrappedCallsDoNotPileUp(t *testing.T) {
 		go func() { returned <- w.RunTick(t.Context(), latest.Add(-ago*time.Second)) }()
 	}
 	for range calls - 1 {
-		require.NoError(t, receive(t, returned))
+		require.NoError(t, await.Value(t, returned))
 	}
 	require.NoError(t, lease.Release(t.Context()))
-	require.NoError(t, receive(t, returned))
-	require.Equal(t, latest, receive(t, runs).Tick)
+	require.NoError(t, await.Value(t, returned))
+	require.Equal(t, latest, await.Value(t, runs).Tick)
 	requireAccounted(t, in.history("j"), time.Second)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/reaper"
@@ -68,7 +69,52 @@ func TestRunsOnTheDayTheClocksGoForward(t *testing.T) {
 	require.NoError(t, in.Resume(t.Context(), "j")) // makes the job known
 	shiftClock(t, tg, change.Add(-time.Second))
 	in.start()
-	require.Equal(t, change, receive(t, runs).Tick)
+	require.Equal(t, change, await.Value(t, runs).Tick)
+}
+
+func TestRunsOnceOnTheDayTheClocksGoBack(t *testing.T) {
+	tg := onPostgres(t)
+	first := time.Date(2026, time.November, 1, 5, 30, 0, 0, time.UTC) // 01:30 comes again an hour later
+	shiftClock(t, tg, first.Add(-time.Hour))
+	in := newInstance(t, tg)
+	in.add("daily", "CRON_TZ=America/New_York 30 1 * * *")
+	hourly := in.add("hourly", "CRON_TZ=America/New_York 30 * * * *")
+	for _, name := range []string{"daily", "hourly"} {
+		require.NoError(t, in.Resume(t.Context(), name))
+	}
+	for _, tick := range []time.Time{first, first.Add(time.Hour)} {
+		shiftClock(t, tg, tick)
+		stop := in.start()
+		require.Equal(t, tick, await.Value(t, hourly).Tick)
+		in.await("daily", 1, scheduler.Succeeded)
+		require.NoError(t, stop())
+	}
+	require.Len(t, in.history("daily"), 1)
+	jobs, err := in.Jobs(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, first.Add(25*time.Hour), jobs[0].Next)
+}
+
+// MySQL lets a session stop its clock. By the host's, all these ticks are years overdue.
+func TestStoppedDatabaseClock(t *testing.T) {
+	target.Each(t, target.Databases(servers.MySQL, servers.MariaDB), func(t *testing.T, tg target.Target) {
+		tick := time.Date(2001, time.April, 1, 2, 30, 0, 0, time.UTC)
+		at := func(now time.Time) *instance {
+			tg := tg
+			tg.Server = tg.Server.With("timestamp", fmt.Sprint(now.Unix())).With("time_zone", "'-08:00'")
+			in := newInstance(t, tg)
+			in.add("j", "* * * * *")
+			return in
+		}
+		require.NoError(t, at(tick.Add(-time.Second)).Resume(t.Context(), "j"))
+		in := at(tick.Add(59 * time.Second))
+		stop := in.start()
+		in.await("j", 1, scheduler.Succeeded)
+		require.NoError(t, stop())
+		records := in.history("j")
+		require.Len(t, records, 1)
+		require.Equal(t, tick, records[0].Tick)
+	})
 }
 
 // daily returns a spec whose latest tick was about ago, and that tick.
@@ -110,7 +156,7 @@ func TestDowntime(t *testing.T) {
 		require.Equal(t, []stretch{{scheduler.Missed, oldTick.Add(-4 * day), oldTick}}, stretches(in.await("old", 1, scheduler.Missed)))
 		require.Equal(t, stretch{scheduler.Missed, oldTick.Add(-4 * day), oldTick.Add(-3 * day)}, stretches(in.await("catch up", 3, scheduler.Succeeded))[0])
 		for days := 2; days >= 0; days-- {
-			require.Equal(t, oldTick.Add(-time.Duration(days)*day), receive(t, caughtUp).Tick)
+			require.Equal(t, oldTick.Add(-time.Duration(days)*day), await.Value(t, caughtUp).Tick)
 		}
 
 		in.awaitSpec("new", recent)
@@ -127,7 +173,7 @@ func TestTrimmedTickDoesNotRunAgain(t *testing.T) {
 		in := newInstance(t, tg, scheduler.WithHistory(time.Nanosecond))
 		runs := in.add("j", everySecond, scheduler.WithCatchUp(100, time.Hour))
 		stop := in.start()
-		last := receive(t, runs).Tick
+		last := await.Value(t, runs).Tick
 		require.NoError(t, stop())
 		for len(runs) > 0 {
 			last = (<-runs).Tick
@@ -138,6 +184,6 @@ func TestTrimmedTickDoesNotRunAgain(t *testing.T) {
 		}, patience, 10*time.Millisecond)
 
 		in.start()
-		require.Equal(t, last.Add(time.Second), receive(t, runs).Tick)
+		require.Equal(t, last.Add(time.Second), await.Value(t, runs).Tick)
 	})
 }

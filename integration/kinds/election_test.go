@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/election"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -22,22 +23,6 @@ func candidate(t *testing.T, tg target.Target, name string) *election.Election {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, e.Resign(context.Background())) })
 	return e
-}
-
-func receive[T any](t *testing.T, c <-chan T) (v T) {
-	t.Helper()
-	select {
-	case v = <-c:
-	case <-time.After(patience):
-		require.FailNow(t, "timed out")
-	}
-	return v
-}
-
-func start(fn func() error) <-chan error {
-	result := make(chan error, 1)
-	go func() { result <- fn() }()
-	return result
 }
 
 func requireLeader(t *testing.T, e *election.Election, want string) {
@@ -55,7 +40,7 @@ func TestLeadershipPassesAfterTheFunctionReturns(t *testing.T) {
 		require.ErrorIs(t, err, election.ErrNoLeader)
 
 		terms, finish := make(chan context.Context, 1), make(chan struct{})
-		ran := start(func() error {
+		ran := await.Go(func() error {
 			return a.Run(ctx, func(term context.Context) error {
 				terms <- term
 				select {
@@ -65,13 +50,13 @@ func TestLeadershipPassesAfterTheFunctionReturns(t *testing.T) {
 				return term.Err()
 			})
 		})
-		term := receive(t, terms)
+		term := await.Value(t, terms)
 		require.NoError(t, a.IsLeader(ctx))
 		require.ErrorIs(t, b.IsLeader(ctx), election.ErrNotLeader)
 		require.ErrorContains(t, a.Run(ctx, nil), "already campaigning")
 
-		resigned := start(func() error { return a.Resign(ctx) })
-		receive(t, term.Done())
+		resigned := await.Go(func() error { return a.Resign(ctx) })
+		await.Value(t, term.Done())
 		require.ErrorIs(t, a.IsLeader(ctx), election.ErrNotLeader)
 		brief, cancel := context.WithTimeout(ctx, ttl*5/4)
 		defer cancel()
@@ -83,8 +68,8 @@ func TestLeadershipPassesAfterTheFunctionReturns(t *testing.T) {
 		close(finish)
 		term, err = b.Campaign(ctx)
 		require.NoError(t, err)
-		require.NoError(t, receive(t, resigned))
-		require.NoError(t, receive(t, ran))
+		require.NoError(t, await.Value(t, resigned))
+		require.NoError(t, await.Value(t, ran))
 		requireLeader(t, a, "b")
 
 		require.NoError(t, b.Resign(ctx))
@@ -103,10 +88,10 @@ func TestCutOffLeaderStopsAndStandsAgain(t *testing.T) {
 		proxied, link := tg.Proxied(t)
 		a, b := candidate(t, proxied, "a"), candidate(t, tg, "b")
 		terms := make(chan context.Context, 10)
-		ran := start(func() error {
+		ran := await.Go(func() error {
 			return a.Run(t.Context(), func(term context.Context) error { terms <- term; <-term.Done(); return nil })
 		})
-		term := receive(t, terms)
+		term := await.Value(t, terms)
 		link.Drop()
 		_, err := b.Campaign(t.Context())
 		require.NoError(t, err)
@@ -115,9 +100,9 @@ func TestCutOffLeaderStopsAndStandsAgain(t *testing.T) {
 
 		link.Heal()
 		require.NoError(t, b.Resign(t.Context()))
-		receive(t, terms)
+		await.Value(t, terms)
 		require.NoError(t, a.Resign(t.Context()))
-		require.NoError(t, receive(t, ran))
+		require.NoError(t, await.Value(t, ran))
 	})
 }
 
@@ -142,12 +127,12 @@ func TestGocronRunsJobsOnTheLeaderAlone(t *testing.T) {
 		}
 		_, err := elections["a"].Campaign(t.Context())
 		require.NoError(t, err)
-		ran := start(func() error { return elections["b"].Run(t.Context(), nil) })
+		ran := await.Go(func() error { return elections["b"].Run(t.Context(), nil) })
 		for range 10 {
-			require.Equal(t, "a", receive(t, runs))
+			require.Equal(t, "a", await.Value(t, runs))
 		}
 		require.NoError(t, elections["a"].Resign(t.Context()))
-		for receive(t, runs) != "b" {
+		for await.Value(t, runs) != "b" {
 			require.Empty(t, ran)
 		}
 	})

@@ -18,6 +18,7 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
 	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/lock/driver"
 )
 
 const (
@@ -114,4 +115,29 @@ func TestHolderAndWaiterKilled(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFairOrderAcrossProcesses(t *testing.T) {
+	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
+		c := tg.Connect(t)
+		client, err := c.Driver.Open()
+		require.NoError(t, err)
+		defer client.Close(t.Context())
+		lease := acquire(t, c.Locker(t), k)
+		var line []*proc.Process
+		for len(line) < 3 {
+			p := proc.Start(t, "hold", tg.URL(), tg.Strategy, "fair")
+			p.Expect("waiting", patience)
+			line = append(line, p)
+			require.Eventually(t, func() bool {
+				tickets, err := client.(driver.Queue).Tickets(t.Context(), "k")
+				return err == nil && len(tickets) == len(line)
+			}, patience, 20*time.Millisecond)
+		}
+		require.NoError(t, lease.Release(t.Context()))
+		for _, p := range line { // one that overtook would keep the key
+			p.Expect("holding", patience)
+			p.Kill()
+		}
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
@@ -52,20 +53,20 @@ func TestCloseLeavesNothingInAnOpenPool(t *testing.T) {
 func useAndClose(t *testing.T, c target.Client) {
 	holder, l := c.Locker(t), c.Locker(t)
 	requireTokenAbove(t, acquire(t, holder, "held"), 0)
-	waiter := start(func() error { return l.Do(t.Context(), "held", nothing) })
+	waiter := await.Go(func() error { return l.Do(t.Context(), "held", nothing) })
 	working := make(chan struct{})
-	work := start(func() error {
+	work := await.Go(func() error {
 		return l.Do(t.Context(), "working", func(ctx context.Context) error {
 			close(working)
 			<-ctx.Done()
 			return nil
 		})
 	})
-	receive(t, working)
+	await.Value(t, working)
 	requireBusyFor(t, 50*time.Millisecond, holder, "working")
 
 	require.NoError(t, l.Close(t.Context()))
-	require.ErrorIs(t, receive(t, waiter), lock.ErrClosed)
-	require.NoError(t, receive(t, work))
+	require.ErrorIs(t, await.Value(t, waiter), lock.ErrClosed)
+	require.NoError(t, await.Value(t, work))
 	require.NoError(t, holder.Close(t.Context()))
 }

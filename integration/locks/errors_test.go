@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
@@ -51,12 +52,12 @@ func TestSilenceIsNeitherBusyNorCancelled(t *testing.T) {
 				// One asks the server, and the others queue behind it.
 				var results []<-chan error
 				for range 3 {
-					results = append(results, start(func() error {
+					results = append(results, await.Go(func() error {
 						return l.Do(t.Context(), key, nothing, lock.WithWait(100*time.Millisecond))
 					}))
 				}
 				for _, result := range results {
-					requireOnly(t, receive(t, result), lock.ErrUnavailable)
+					requireOnly(t, await.Value(t, result), lock.ErrUnavailable)
 				}
 
 				// The abandoned requests arrive now, and keep the key for a TTL at most.

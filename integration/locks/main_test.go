@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proc"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
@@ -26,9 +27,7 @@ import (
 const (
 	// shortTTL is for tests that wait for an expiry, or outlast one.
 	shortTTL = 3 * time.Second
-	// patience bounds a wait for something that is bound to happen. It is below
-	// the default TTL, so an expiry cannot stand in for a release.
-	patience = 25 * time.Second
+	patience = await.Patience
 )
 
 var (
@@ -134,25 +133,9 @@ func requireOnly(t *testing.T, err, want error) {
 
 func requireLost(t *testing.T, lease *lock.Lease) {
 	t.Helper()
-	receive(t, lease.Context().Done())
+	await.Value(t, lease.Context().Done())
 	requireOnly(t, context.Cause(lease.Context()), lock.ErrLost)
 	requireOnly(t, lease.Release(t.Context()), lock.ErrLost)
-}
-
-func start(fn func() error) <-chan error {
-	result := make(chan error, 1)
-	go func() { result <- fn() }()
-	return result
-}
-
-func receive[T any](t *testing.T, c <-chan T) (v T) {
-	t.Helper()
-	select {
-	case v = <-c:
-	case <-time.After(patience):
-		require.FailNow(t, "timed out")
-	}
-	return v
 }
 
 // together calls fn from n goroutines, and fails on any error.
@@ -160,7 +143,7 @@ func together(t *testing.T, n int, fn func(i int) error) {
 	t.Helper()
 	results := make([]<-chan error, n)
 	for i := range n {
-		results[i] = start(func() error { return fn(i) })
+		results[i] = await.Go(func() error { return fn(i) })
 	}
 	errs := make([]error, n)
 	for i, r := range results {
@@ -168,13 +151,5 @@ func together(t *testing.T, n int, fn func(i int) error) {
 	}
 	for _, err := range errs {
 		require.NoError(t, err)
-	}
-}
-
-// eventually calls holds on the test's own goroutine, so that it may fail the test.
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "timed out waiting until %s", what)
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
 
@@ -42,7 +43,7 @@ func (o observer) sessions(postgres, mysql string) (ids []int64) {
 // awaitBlocked returns once a session is queued for a lock inside the server.
 func (o observer) awaitBlocked() {
 	o.t.Helper()
-	eventually(o.t, "a waiter is blocked in the server", func() bool {
+	await.Until(o.t, "a waiter is blocked in the server", func() bool {
 		return len(o.sessions(
 			"wait_event_type = 'Lock' AND query LIKE '%sqllock_wait_%'",
 			"state = 'User lock' AND info LIKE '%GET_LOCK(%, 1), NULL)' OR info LIKE '%sqllock_anchors%FOR UPDATE'")) > 0

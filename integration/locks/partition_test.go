@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
 )
@@ -21,14 +22,14 @@ func TestCutOffHolderHearsBeforeItsSuccessorStarts(t *testing.T) {
 				defer network.Heal()
 
 				working := make(chan context.Context, 1)
-				result := start(func() error {
+				result := await.Go(func() error {
 					return holder.Do(t.Context(), key, func(ctx context.Context) error {
 						working <- ctx
 						<-ctx.Done()
 						return nil
 					})
 				})
-				work := receive(t, working)
+				work := await.Value(t, working)
 				requireBusyFor(t, shortTTL/3, successor, key) // past the first renewal
 				require.NoError(t, work.Err())
 
@@ -37,7 +38,7 @@ func TestCutOffHolderHearsBeforeItsSuccessorStarts(t *testing.T) {
 				lease := acquire(t, successor, key)
 				requireOnly(t, context.Cause(work), lock.ErrLost)
 				require.LessOrEqual(t, time.Since(dropped), shortTTL+time.Second)
-				requireOnly(t, receive(t, result), lock.ErrLost)
+				requireOnly(t, await.Value(t, result), lock.ErrLost)
 
 				// The stale renewals and the release arrive now, and change nothing.
 				network.Heal()

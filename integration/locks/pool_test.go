@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
 )
@@ -28,7 +29,7 @@ func saturate(t *testing.T, db *sql.DB) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var users []<-chan error
 	for range db.Stats().MaxOpenConnections + 1 {
-		users = append(users, start(func() error {
+		users = append(users, await.Go(func() error {
 			conn, err := db.Conn(ctx)
 			if err != nil {
 				return err
@@ -40,7 +41,7 @@ func saturate(t *testing.T, db *sql.DB) (stop func()) {
 	return func() {
 		cancel()
 		for _, user := range users {
-			_ = receive(t, user) // some never got one
+			_ = await.Value(t, user) // some never got one
 		}
 	}
 }
@@ -110,8 +111,8 @@ func TestHoldersThatAllNestDoNotDeadlock(t *testing.T) {
 				_ = lease.Release(t.Context())
 			}()
 		}
-		requireOnly(t, receive(t, results), lock.ErrUnsupported)
-		require.NoError(t, receive(t, results))
+		requireOnly(t, await.Value(t, results), lock.ErrUnsupported)
+		require.NoError(t, await.Value(t, results))
 	})
 }
 
@@ -119,11 +120,11 @@ func TestTryWithoutRoomIsFull(t *testing.T) {
 	target.Each(t, only(target.Pairs(direct...), "forupdate"), func(t *testing.T, tg target.Target) {
 		l := withPool(t, tg, 3).Locker(t)
 		lease := acquire(t, l, "a")
-		waiter := start(func() error { return l.Do(t.Context(), "b", nothing) })
+		waiter := await.Go(func() error { return l.Do(t.Context(), "b", nothing) })
 		for range 2 { // the second, at least, is behind the waiter
 			requireOnly(t, l.TryDo(t.Context(), "b", nothing), lock.ErrFull)
 		}
 		require.NoError(t, lease.Release(t.Context()))
-		require.NoError(t, receive(t, waiter))
+		require.NoError(t, await.Value(t, waiter))
 	})
 }

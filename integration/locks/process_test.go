@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -64,6 +65,14 @@ func requireTokenAbove(t *testing.T, lease *lock.Lease, earlier int64) int64 {
 	return token
 }
 
+// acquireWithinTTL makes its last try after the wait, so a slow machine cannot fail it.
+func acquireWithinTTL(t *testing.T, l *lock.Locker, key string) *lock.Lease {
+	t.Helper()
+	lease, err := l.Acquire(t.Context(), key, lock.WithWait(shortTTL+time.Second))
+	require.NoError(t, err)
+	return lease
+}
+
 func TestHolderProcess(t *testing.T) {
 	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
 		c := tg.Connect(t)
@@ -73,7 +82,7 @@ func TestHolderProcess(t *testing.T) {
 			holder, token := startHolder(t, tg, key)
 			requireBusy(t, successor, key)
 			holder.Kill()
-			requireTokenAbove(t, acquire(t, successor, key), token)
+			requireTokenAbove(t, acquireWithinTTL(t, successor, key), token)
 		})
 
 		parallel(t, "frozen", func(t *testing.T, key string) {
@@ -85,7 +94,7 @@ func TestHolderProcess(t *testing.T) {
 			require.NoError(t, err)
 			holder.Stop()
 			require.NoError(t, tx.Rollback())
-			lease := acquire(t, successor, key)
+			lease := acquireWithinTTL(t, successor, key)
 			requireTokenAbove(t, lease, token)
 
 			holder.Continue()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proxy"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/sessions"
@@ -44,7 +45,7 @@ func TestLostReply(t *testing.T) {
 			c, network := unlucky(t)
 			lost := network.LoseReply(onWire(tg, key))
 			lease := acquire(t, c.Locker(t), key) // not behind its own first try
-			receive(t, lost)
+			await.Value(t, lost)
 			requireBusy(t, rival, key)
 			require.NoError(t, lease.Release(t.Context()))
 			require.NoError(t, rival.TryDo(t.Context(), key, nothing))
@@ -55,14 +56,14 @@ func TestLostReply(t *testing.T) {
 			lease := acquire(t, c.Locker(t), key, lock.WithTTL(shortTTL))
 			if tg.Strategy != "uniquekey" {
 				// The lock goes with its connection. The other one is idle.
-				eventually(t, "spare connections have gone back", func() bool { return c.Stats().InUse == 2 })
+				await.Until(t, "spare connections have gone back", func() bool { return c.Stats().InUse == 2 })
 				heartbeat := []byte("SELECT")
-				receive(t, network.LoseReply(heartbeat))
+				await.Value(t, network.LoseReply(heartbeat))
 				requireLost(t, lease)
 				acquire(t, rival, key)
 				return
 			}
-			receive(t, network.LoseReply(onWire(tg, key)))
+			await.Value(t, network.LoseReply(onWire(tg, key)))
 			requireBusyFor(t, shortTTL, rival, key)
 			require.NoError(t, lease.Release(t.Context()))
 		})
@@ -76,7 +77,7 @@ func TestLostReply(t *testing.T) {
 			}
 			lost := network.LoseReply(request)
 			err := lease.Release(t.Context())
-			receive(t, lost)
+			await.Value(t, lost)
 			if tg.Strategy == "uniquekey" {
 				require.NoError(t, err)
 			} else {
@@ -92,14 +93,14 @@ func TestLostReplyToAWait(t *testing.T) {
 		proxied, network := tg.Proxied(t)
 		rival, l := tg.Connect(t).Locker(t), proxied.Connect(t).Locker(t)
 		lease := acquire(t, rival, "k")
-		waiter := start(func() error { return l.Do(t.Context(), "k", nothing) })
+		waiter := await.Go(func() error { return l.Do(t.Context(), "k", nothing) })
 		observe(t, tg).awaitBlocked()
 
 		network.DropReplies()
 		require.NoError(t, lease.Release(t.Context()))
 		network.Reset()
 		network.Heal()
-		if err := receive(t, waiter); err != nil {
+		if err := await.Value(t, waiter); err != nil {
 			requireOnly(t, err, lock.ErrUnavailable) // the reset met it while connecting
 		}
 		acquire(t, rival, "k")

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
@@ -107,13 +108,13 @@ func TestRowLockedByAStranger(t *testing.T) {
 		_, err = tx.ExecContext(t.Context(), "UPDATE sqllock_locks SET holder = 'stranger' WHERE lock_key = 'k'")
 		require.NoError(t, err)
 
-		try := start(func() error { return l.TryDo(t.Context(), "k", nothing) })
+		try := await.Go(func() error { return l.TryDo(t.Context(), "k", nothing) })
 		require.NoError(t, l.TryDo(t.Context(), "neighbour", nothing))
-		requireOnly(t, receive(t, try), lock.ErrBusy)
+		requireOnly(t, await.Value(t, try), lock.ErrBusy)
 		require.NoError(t, tx.Rollback())
 
 		// The key is now taken outside the batches, and still needs a connection for renewal.
-		eventually(t, "the pool is idle", func() bool { return c.Stats().InUse == 0 })
+		await.Until(t, "the pool is idle", func() bool { return c.Stats().InUse == 0 })
 		lease := acquire(t, l, "k", lock.WithTTL(shortTTL))
 		defer saturate(t, c.DB)()
 		requireBusyFor(t, shortTTL, stranger.Locker(t), "k")

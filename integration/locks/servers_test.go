@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
@@ -109,7 +110,7 @@ func demotion(t *testing.T, s *servers.Server, tg target.Target) {
 	var loops []<-chan error
 	for _, l := range busy {
 		require.NoError(t, l.Do(ctx, "short", nothing))
-		loops = append(loops, start(func() (err error) {
+		loops = append(loops, await.Go(func() (err error) {
 			for err == nil || errors.Is(err, lock.ErrLost) {
 				err = l.Do(ctx, "short", nothing)
 			}
@@ -120,7 +121,7 @@ func demotion(t *testing.T, s *servers.Server, tg target.Target) {
 	_, err := s.Admin().Open(t).ExecContext(t.Context(), "SET GLOBAL read_only = ON")
 	require.NoError(t, err)
 	for _, loop := range loops {
-		requireReadOnly(t, receive(t, loop))
+		requireReadOnly(t, await.Value(t, loop))
 	}
 	for _, lease := range held {
 		requireLost(t, lease)

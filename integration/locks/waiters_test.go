@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/sqldb"
@@ -22,14 +23,14 @@ func TestWaitersQueueInTheServerOnOneConnection(t *testing.T) {
 		l := c.Locker(t)
 		var waiters []<-chan error
 		for range 30 {
-			waiters = append(waiters, start(func() error { return l.Do(t.Context(), "k", nothing) }))
+			waiters = append(waiters, await.Go(func() error { return l.Do(t.Context(), "k", nothing) }))
 		}
 		observe(t, tg).awaitBlocked()
 		require.LessOrEqual(t, c.Stats().InUse, 5, "one to wait on, and at most four for short statements")
 
 		require.NoError(t, lease.Release(t.Context()))
 		for _, waiter := range waiters {
-			require.NoError(t, receive(t, waiter))
+			require.NoError(t, await.Value(t, waiter))
 		}
 	})
 }
@@ -42,7 +43,7 @@ func TestWaitersOnManyKeysLeaveThePoolUsable(t *testing.T) {
 		var waiters []<-chan error
 		for i := range keys {
 			acquire(t, holder, fmt.Sprint(i))
-			waiters = append(waiters, start(func() error { return l.Do(t.Context(), fmt.Sprint(i), nothing) }))
+			waiters = append(waiters, await.Go(func() error { return l.Do(t.Context(), fmt.Sprint(i), nothing) }))
 		}
 		requireBusyFor(t, 500*time.Millisecond, l, "0")
 
@@ -54,7 +55,7 @@ func TestWaitersOnManyKeysLeaveThePoolUsable(t *testing.T) {
 		}))
 		require.NoError(t, holder.Close(ctx))
 		for _, waiter := range waiters {
-			require.NoError(t, receive(t, waiter))
+			require.NoError(t, await.Value(t, waiter))
 		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -75,7 +76,7 @@ func TestWorkOutlastsItsTTLAndItsCaller(t *testing.T) {
 				return []byte("charged"), nil
 			})
 		})
-		receive(t, g.reached)
+		await.Value(t, g.reached)
 		disconnect()
 		_, err := b.charge(request, "again", nil, idempotency.WithWait(ttl*3/2))
 		require.ErrorIs(t, err, idempotency.ErrInProgress)
@@ -86,7 +87,7 @@ func TestWorkOutlastsItsTTLAndItsCaller(t *testing.T) {
 		require.ErrorIs(t, b.Forget(t.Context(), request.Scope, request.Key), idempotency.ErrInProgress)
 
 		close(g.opened)
-		require.NoError(t, receive(t, first).err)
+		require.NoError(t, await.Value(t, first).err)
 		b.requireCharge(request, "charged", true)
 	})
 }
@@ -97,13 +98,13 @@ func TestLostReplies(t *testing.T) {
 		s := newShop(t, proxied)
 		lost := link.LoseReply([]byte("running")) // the claim's
 		result, err := s.Do(t.Context(), request, func(context.Context) ([]byte, error) {
-			receive(t, lost)
+			await.Value(t, lost)
 			lost = link.LoseReply([]byte("done"))
 			return []byte("charged"), nil
 		})
 		require.NoError(t, err)
 		require.Equal(t, "charged", string(result.Value))
-		receive(t, lost)
+		await.Value(t, lost)
 		s.requireCharge(request, "charged", true)
 	})
 }

@@ -84,16 +84,6 @@ func withKey(key string) idempotency.Request {
 
 func each(t *testing.T, fn func(*testing.T, target.Target)) { target.Each(t, target.Databases(), fn) }
 
-func receive[T any](t *testing.T, c <-chan T) (v T) {
-	t.Helper()
-	select {
-	case v = <-c:
-	case <-time.After(patience):
-		require.FailNow(t, "timed out")
-	}
-	return v
-}
-
 // A gate holds work in flight until it is opened.
 type gate struct {
 	t               *testing.T

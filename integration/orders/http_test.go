@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
@@ -206,12 +207,12 @@ func TestConflictWhileInFlight(t *testing.T) {
 			r, _ := s.try(t.Context(), "POST /?wait", nil, from("ann", "k"))
 			first <- r
 		}()
-		receive(t, s.gate.reached)
+		await.Value(t, s.gate.reached)
 		second := s.send("POST /?wait", "", from("ann", "k"))
 		s.requireProblem(second, 409, "in-progress")
 		require.Equal(t, "1", second.header.Get("Retry-After"))
 		close(s.gate.opened)
-		require.Equal(t, 201, receive(t, first).status)
+		require.Equal(t, 201, await.Value(t, first).status)
 	})
 }
 
@@ -235,6 +236,21 @@ func TestFailures(t *testing.T) {
 		require.NoError(t, s.Settle(t.Context(), "ann", "panic", []byte("HTTP/1.1 202 Accepted\r\nLocation: /7\r\n\r\nfound it")))
 		r := s.send("POST /?panic", "", from("ann", "panic"))
 		require.Equal(t, []any{202, "/7", "found it"}, []any{r.status, r.header.Get("Location"), r.body})
+	})
+}
+
+func TestRefusedCommitIsNoSuccess(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		s := newSite(t, tg, true)
+		s.client.MustExec(t, "CREATE TABLE known (id VARCHAR(32) PRIMARY KEY)")
+		s.client.MustExec(t, "ALTER TABLE orders ADD CONSTRAINT at_commit FOREIGN KEY (id) REFERENCES known INITIALLY DEFERRED")
+		refused := s.send("POST /", "", from("ann", "k"))
+		s.requireProblem(refused, 500, "not-committed")
+		require.Empty(t, refused.header.Values("Set-Cookie"))
+
+		s.client.MustExec(t, "ALTER TABLE orders DROP CONSTRAINT at_commit")
+		require.Equal(t, "run 2 of ", s.send("POST /", "", from("ann", "k")).body)
+		s.requireOrders(1)
 	})
 }
 

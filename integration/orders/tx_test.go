@@ -3,6 +3,7 @@ package orders
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -47,6 +49,19 @@ func TestReplayMismatchAndScopes(t *testing.T) {
 			require.ErrorIs(t, err, lock.ErrInvalidKey)
 		}
 		a.requireOrders(6)
+	})
+}
+
+func TestOnlyThePayloadsHashIsStored(t *testing.T) {
+	each(t, func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		s.mustOrder(request)
+		columns := make([][]byte, 6)
+		require.NoError(t, s.client.QueryRow("SELECT * FROM sqllock_requests").
+			Scan(&columns[0], &columns[1], &columns[2], &columns[3], &columns[4], &columns[5]))
+		hash := sha256.Sum256(request.Payload)
+		require.Equal(t, hash[:], columns[1])
+		require.NotContains(t, string(bytes.Join(columns, nil)), string(request.Payload))
 	})
 }
 
@@ -98,7 +113,7 @@ func TestDuplicateInFlight(t *testing.T) {
 				return placeOrder(a.client.Database)(ctx, tx)
 			})
 		})
-		receive(t, g.reached)
+		await.Value(t, g.reached)
 		for _, s := range []*shop{a, b} {
 			if s == b && tg.Kind == target.SQLite {
 				break // another process waits for the write lock
@@ -113,7 +128,7 @@ func TestDuplicateInFlight(t *testing.T) {
 		}
 		waiter := start(func() (idempotency.Result, error) { return b.order(request, idempotency.WithWait(patience)) })
 		close(g.opened)
-		require.Equal(t, outcome{Result: idempotency.Result{Value: receive(t, first).Value, Replayed: true}}, receive(t, waiter))
+		require.Equal(t, outcome{Result: idempotency.Result{Value: await.Value(t, first).Value, Replayed: true}}, await.Value(t, waiter))
 	})
 }
 
@@ -148,7 +163,7 @@ func TestAwkwardSettings(t *testing.T) {
 			results = append(results, start(func() (idempotency.Result, error) { return shops[i%3].order(withKey(fmt.Sprint(i / 3))) }))
 		}
 		for _, r := range results {
-			require.NoError(t, receive(t, r).err)
+			require.NoError(t, await.Value(t, r).err)
 		}
 		shops[0].requireOrders(10)
 	})
@@ -229,7 +244,7 @@ func TestOwnTransactionDoesNotWaitForADuplicateThatWaitsForIt(t *testing.T) {
 		first, err := s.orderIn(ctx, tx)
 		require.NoError(t, err)
 		require.NoError(t, tx.Commit())
-		require.Equal(t, outcome{Result: idempotency.Result{Value: first.Value, Replayed: true}}, receive(t, duplicate))
+		require.Equal(t, outcome{Result: idempotency.Result{Value: first.Value, Replayed: true}}, await.Value(t, duplicate))
 	})
 }
 

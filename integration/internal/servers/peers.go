@@ -62,6 +62,16 @@ func StartRedis(t testing.TB, args ...string) *Peer {
 	return p
 }
 
+// StartSentinel runs a Redis Sentinel that knows primary by name.
+func StartSentinel(t testing.TB, name string, primary *Peer) *Peer {
+	p := newPeer(t)
+	require.NoError(t, p.dir.write("sentinel.conf", fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1\n", name, primary.port())))
+	p.command = []string{"redis-server", "sentinel.conf", "--sentinel", "--bind", "127.0.0.1", "--port", p.port()}
+	p.greeting, p.ready = primary.greeting, primary.ready
+	p.Restart()
+	return p
+}
+
 // StartZooKeeper runs an ensemble of n. Its short tick allows sessions from a second up.
 func StartZooKeeper(t testing.TB, n int) []*Peer {
 	if _, err := os.Stat(zookeeperJar); err != nil {
@@ -84,6 +94,7 @@ syncLimit=25
 maxSessionTimeout=40000
 maxClientCnxns=0
 admin.enableServer=false
+4lw.commands.whitelist=srvr,wchp
 %s`, p.dir, p.port(), &members)))
 		p.command = []string{"java", "-Xmx512m", "-XX:+UseSerialGC", "-Dznode.container.checkIntervalMs=500", "-cp", zookeeperJar + ":/usr/share/java/slf4j-nop.jar",
 			"org.apache.zookeeper.server.quorum.QuorumPeerMain", "zoo.cfg"}
@@ -99,8 +110,14 @@ admin.enableServer=false
 
 // Leads reports whether a ZooKeeper server is its ensemble's leader.
 func (p *Peer) Leads() bool {
-	answer, _ := p.greet()
+	answer, _ := p.ask(p.greeting)
 	return strings.Contains(answer, "Mode: leader")
+}
+
+// Watches lists a ZooKeeper server's watched paths, each at the start of a line.
+func (p *Peer) Watches() string {
+	answer, _ := p.ask("wchp")
+	return answer
 }
 
 // Kill ends the server with SIGKILL.
@@ -131,7 +148,7 @@ func (p *Peer) launch() {
 func (p *Peer) await() {
 	require.NoError(p.t, bounded(func(ctx context.Context) error {
 		return poll(ctx, func() error {
-			answer, err := p.greet()
+			answer, err := p.ask(p.greeting)
 			if !strings.Contains(answer, p.ready) {
 				return errors.Join(fmt.Errorf("%s answers %q", p.command[0], answer), err)
 			}
@@ -140,7 +157,7 @@ func (p *Peer) await() {
 	}))
 }
 
-func (p *Peer) greet() (string, error) {
+func (p *Peer) ask(request string) (string, error) {
 	conn, err := net.DialTimeout("tcp", p.Addr, time.Second)
 	if err != nil {
 		return "", err
@@ -149,7 +166,7 @@ func (p *Peer) greet() (string, error) {
 	if err := conn.SetDeadline(time.Now().Add(time.Second)); err != nil {
 		return "", err
 	}
-	if _, err := io.WriteString(conn, p.greeting); err != nil {
+	if _, err := io.WriteString(conn, request); err != nil {
 		return "", err
 	}
 	answer, err := io.ReadAll(conn)

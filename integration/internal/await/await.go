@@ -1,0 +1,39 @@
+// Package await waits for things that are bound to happen, and fails the test if they do not.
+package await
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Patience bounds each wait. It is below the default TTL, so an expiry cannot
+// stand in for a release.
+const Patience = 25 * time.Second
+
+// Go calls fn on a new goroutine, for Value to wait for.
+func Go(fn func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- fn() }()
+	return result
+}
+
+// Value receives from c.
+func Value[T any](t testing.TB, c <-chan T) (v T) {
+	t.Helper()
+	select {
+	case v = <-c:
+	case <-time.After(Patience):
+		require.FailNow(t, "timed out")
+	}
+	return v
+}
+
+// Until calls holds on the test's own goroutine, so that it may fail the test.
+func Until(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(20 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "timed out waiting until %s", what)
+	}
+}
