@@ -98,7 +98,7 @@ func (a *attempt) enter(p *place) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if p.passed != nil {
-		l.discard(p.passed.grant, p.ttl)
+		return nil // admitted just now, and with the key: the caller will give it up as any other
 	}
 	l.leave(p)
 	return err

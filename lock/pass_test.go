@@ -40,8 +40,13 @@ type passingGrant struct {
 	request driver.Request
 }
 
+func (g passingGrant) Release(ctx context.Context) error {
+	time.Sleep(g.via.delay)
+	return g.Grant.Release(ctx)
+}
+
 func (g passingGrant) Pass(ctx context.Context, id string) (_ driver.Grant, err error) {
-	if err := g.Release(ctx); err != nil {
+	if err := g.Grant.Release(ctx); err != nil {
 		return nil, err
 	}
 	g.via.passes++
@@ -90,10 +95,25 @@ func TestAKeyPassedToACallerThatHasLeftIsFreed(t *testing.T) {
 		next := wait(ctx, l, nothing)
 		require.NoError(t, first.Release(t.Context()))
 		require.ErrorIs(t, <-next, context.DeadlineExceeded)
-		synctest.Wait()
 		require.Equal(t, 1, d.passes)
 		require.NoError(t, newLocker(t, d.store).TryDo(t.Context(), "k", nothing))
 	})
+}
+
+func TestACallerCancelledAsTheKeyPassesLeavesItFree(t *testing.T) {
+	for range 50 { // either may come first
+		bubble(t, func(t *testing.T) {
+			d := newPassing(time.Second)
+			l := newLocker(t, d)
+			first := acquire(t, l, "k")
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			next := wait(ctx, l, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+			require.NoError(t, first.Release(t.Context()))
+			require.ErrorIs(t, <-next, context.DeadlineExceeded)
+			require.NoError(t, newLocker(t, d.store).TryDo(t.Context(), "k", nothing))
+		})
+	}
 }
 
 func TestAPassedTTLCountsFromBeforeThePass(t *testing.T) {

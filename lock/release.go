@@ -48,8 +48,10 @@ func (h *hold) free() (err error) {
 	defer l.mu.Unlock()
 	if heir := h.heir(); heir != nil {
 		heir.passed = next
-	} else if next != nil {
-		l.discard(next.grant, next.ttl)
+	} else if next != nil { // it has left, and the key must be free when this returns
+		l.mu.Unlock()
+		next.decline()
+		l.mu.Lock()
 	}
 	if h.place != nil {
 		l.leave(h.place)
@@ -90,6 +92,13 @@ func (h *hold) release(awaited bool) (next *hold, err error) {
 		return nil, err
 	}
 	return passed, err
+}
+
+// decline releases a hold that was passed to nobody.
+func (h *hold) decline() {
+	if _, err := h.release(false); errors.Is(err, ErrUnavailable) {
+		h.locker.discard(h.grant, h.ttl)
+	}
 }
 
 // discard releases a grant in the background, trying for as long as it can last.

@@ -40,7 +40,12 @@ func (a *attempt) take(key string) (*use, error) {
 			}
 			turn = time.Now()
 		}
-		return a.throughGate(key)
+		asked := time.Now()
+		u, err := a.throughGate(key)
+		if time.Since(asked) > tryRoomWait { // that was a wait for the key, not for room
+			turn = time.Now()
+		}
+		return u, err
 	})
 }
 

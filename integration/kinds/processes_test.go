@@ -50,6 +50,13 @@ func holdProcess(args []string) error {
 		<-ctx.Done()
 		return context.Cause(ctx)
 	}
+	if way == "in line" { // until it is told to leave
+		return locker.Do(ctx, "k", func(context.Context) error {
+			fmt.Println("holding")
+			_, err := fmt.Scanln(new(string))
+			return err
+		}, lock.Fair(), lock.WithTTL(time.Minute))
+	}
 	if way == "leader" {
 		e, err := election.New(db.Handle, locker, "k")
 		if err != nil {
@@ -126,8 +133,7 @@ func TestFairOrderAcrossProcesses(t *testing.T) {
 		lease := acquire(t, c.Locker(t), k)
 		var line []*proc.Process
 		for len(line) < 3 {
-			p := proc.Start(t, "hold", tg.URL(), tg.Strategy, "fair")
-			p.Expect("waiting", patience)
+			p := proc.Start(t, "hold", tg.URL(), tg.Strategy, "in line")
 			line = append(line, p)
 			require.Eventually(t, func() bool {
 				tickets, err := client.(driver.Queue).Tickets(t.Context(), "k")
@@ -137,7 +143,7 @@ func TestFairOrderAcrossProcesses(t *testing.T) {
 		require.NoError(t, lease.Release(t.Context()))
 		for _, p := range line { // one that overtook would keep the key
 			p.Expect("holding", patience)
-			p.Kill()
+			p.Send("leave")
 		}
 	})
 }

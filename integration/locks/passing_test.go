@@ -1,6 +1,7 @@
 package locks
 
 import (
+	"context"
 	"crypto/rand"
 	"testing"
 	"time"
@@ -8,47 +9,73 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/proxy"
 	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/internal/leases"
+	"github.com/sqllock/sqllock/internal/sqlclient"
 	"github.com/sqllock/sqllock/lock"
-	"github.com/sqllock/sqllock/lock/driver"
 	"github.com/sqllock/sqllock/sqldb"
 )
 
+// These use the table itself, since the strategy passes only within a few milliseconds.
 func TestPassingARow(t *testing.T) {
 	target.Each(t, target.Databases(direct...), func(t *testing.T, tg target.Target) {
-		proxied, network := tg.Proxied(t)
 		other := tg.Connect(t, sqldb.WithoutReaper())
-		client, err := proxied.Connect(t, sqldb.WithoutReaper()).Driver.Open()
-		require.NoError(t, err)
-		ctx := t.Context()
-		defer client.Close(ctx)
-		pass := func(heir string, meanwhile func()) (driver.Grant, error) {
-			g, err := client.Acquire(ctx, driver.Request{Key: "k", ID: rand.Text(), TTL: time.Hour, Wait: time.Second})
+		rival := other.Locker(t)
+		take := func(t *testing.T, key string) (*leases.Lease, *proxy.Proxy) {
+			proxied, network := tg.Proxied(t)
+			client, err := sqlclient.Open(proxied.Connect(t, sqldb.WithoutReaper()).Handle, "uniquekey", false)
 			require.NoError(t, err)
-			meanwhile()
-			return g.(driver.Passable).Pass(ctx, heir)
+			t.Cleanup(func() { client.Close(context.Background()) })
+			row, err := client.Leases.Take(t.Context(), key, rand.Text(), time.Hour)
+			require.NoError(t, err)
+			return row, network
+		}
+		owns := func(t *testing.T, owner string) bool {
+			return other.Int(t, "SELECT count(*) FROM sqllock_locks WHERE owner = ? AND expire_time > 0", owner) == 1
 		}
 
-		// On a busy machine the window for passing may have closed, and the row is released.
-		var next driver.Grant
-		var lost <-chan struct{}
-		var heir string
-		await.Until(t, "a row passes", func() bool {
-			heir = rand.Text()
-			next, err = pass(heir, func() { lost = network.LoseReply([]byte(heir)) })
+		parallel(t, "with a lost reply", func(t *testing.T, key string) {
+			row, network := take(t, key)
+			heir := rand.Text()
+			lost := network.LoseReply([]byte(heir))
+			next, err := row.Pass(t.Context(), heir)
 			require.NoError(t, err)
-			return next != nil
+			await.Value(t, lost)
+			require.True(t, owns(t, heir))
+			requireOnly(t, row.Check(t.Context()), lock.ErrLost)
+			requireBusy(t, rival, key)
+			require.NoError(t, next.Release(t.Context()))
 		})
-		await.Value(t, lost)
-		require.EqualValues(t, 1, other.Int(t, "SELECT count(*) FROM sqllock_locks WHERE owner = ?", heir))
-		requireBusy(t, other.Locker(t), "k")
-		require.NoError(t, next.Release(ctx))
 
-		for range 10 {
-			next, err = pass(rand.Text(), func() { other.MustExec(t, "UPDATE sqllock_locks SET owner = 'successor'") })
-			requireOnly(t, err, lock.ErrLost)
-			require.Nil(t, next)
-			other.MustExec(t, "DELETE FROM sqllock_locks")
+		parallel(t, "with no reply", func(t *testing.T, key string) {
+			row, network := take(t, key)
+			row, err := row.Pass(t.Context(), rand.Text()) // prepares the statement
+			require.NoError(t, err)
+			network.DropReplies()
+			heir := rand.Text()
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			result := await.Go(func() error { _, err := row.Pass(ctx, heir); return err })
+			await.Until(t, "it has taken effect", func() bool { return owns(t, heir) })
+			cancel()
+			require.ErrorIs(t, await.Value(t, result), lock.ErrUnavailable)
+			network.Heal()
+			acquire(t, rival, key) // long before the TTL
+			requireOnly(t, row.Release(t.Context()), lock.ErrLost)
+		})
+
+		for name, change := range map[string]string{"taken over": "owner = 'successor'", "expired": "expire_time = 1"} {
+			parallel(t, name, func(t *testing.T, key string) {
+				row, _ := take(t, key)
+				other.MustExec(t, "UPDATE sqllock_locks SET "+change+" WHERE lock_key = ?", []byte(key))
+				heir := rand.Text()
+				next, err := row.Pass(t.Context(), heir)
+				require.NoError(t, err)
+				require.Nil(t, next)
+				require.False(t, owns(t, heir))
+				_ = row.Release(t.Context())
+			})
 		}
 	})
 }

@@ -65,10 +65,14 @@ func requireTokenAbove(t *testing.T, lease *lock.Lease, earlier int64) int64 {
 	return token
 }
 
-// acquireWithinTTL makes its last try after the wait, so a slow machine cannot fail it.
+// acquireWithinTTL judges by a try that is sent after the time is up: the wait's own
+// last answer may be older than that.
 func acquireWithinTTL(t *testing.T, l *lock.Locker, key string) *lock.Lease {
 	t.Helper()
 	lease, err := l.Acquire(t.Context(), key, lock.WithWait(shortTTL+time.Second))
+	if errors.Is(err, lock.ErrBusy) {
+		lease, err = l.TryAcquire(t.Context(), key)
+	}
 	require.NoError(t, err)
 	return lease
 }

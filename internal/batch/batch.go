@@ -82,7 +82,7 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) error {
 	}
 
 	b.mu.Lock()
-	if ok && b.leader == 0 && b.Alone != nil && b.Alone(item) {
+	if b.leader == 0 && b.Alone != nil && b.Alone(item) {
 		return b.runAlone(ctx, c)
 	}
 	b.queue = append(b.queue, c)
@@ -104,8 +104,8 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) error {
 	}
 }
 
-// runAlone is entered with the mutex held, by a caller with a deadline. The end of
-// its context costs a connection, so it reaches the statement only if that has stalled.
+// runAlone is entered with the mutex held. A cancellation costs a connection, so
+// it reaches the statement only if that has stalled.
 func (b *Batcher[T]) runAlone(caller context.Context, c *Call[T]) error {
 	b.serial++
 	id := b.serial
@@ -117,7 +117,11 @@ func (b *Batcher[T]) runAlone(caller context.Context, c *Call[T]) error {
 		_ = pause.For(ctx, stalled)
 		cancel()
 	})
-	b.Run(ctx, []*Call[T]{c})
+	if deadline, ok := caller.Deadline(); ok && (b.Session == 0 || time.Until(deadline) <= b.Session) {
+		b.Run(ctx, []*Call[T]{c}) // the caller's deadline is limit enough
+	} else {
+		b.flush(ctx, []*Call[T]{c})
+	}
 	stop()
 	err := <-c.answer
 	if err != nil && caller.Err() != nil && ctx.Err() != nil {

@@ -18,10 +18,10 @@ ON DUPLICATE KEY UPDATE
     expire_time  = IF(expire_time <= VALUES(acquire_time), VALUES(expire_time), expire_time);
 
 -- name: pass(key, owner, heir, ttl)
--- The heir is matched too, so that the statement is safe to repeat.
+-- The heir is matched too, so that the statement is safe to repeat, even late.
 UPDATE sqllock_locks
 SET owner = :heir, acquire_time = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
-    expire_time = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :ttl
+    expire_time = GREATEST(expire_time, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :ttl)
 WHERE lock_key = :key AND owner IN (:owner, :heir) AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
 
 -- name: mark_shared(key, owner)

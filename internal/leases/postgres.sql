@@ -30,8 +30,8 @@ SET owner = excluded.owner, holder = excluded.holder, acquire_time = excluded.ac
 WHERE l.expire_time <= excluded.acquire_time;
 
 -- name: pass(key, owner, heir, ttl)
--- The heir is matched too, so that the statement is safe to repeat.
-UPDATE sqllock_locks SET owner = :heir::text, acquire_time = now, expire_time = now + :ttl::bigint
+-- The heir is matched too, so that the statement is safe to repeat, even late.
+UPDATE sqllock_locks SET owner = :heir::text, acquire_time = now, expire_time = greatest(expire_time, now + :ttl::bigint)
 FROM (SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now,
              set_config('lock_timeout', '100', true),
              CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END) AS clock

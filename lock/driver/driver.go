@@ -104,6 +104,8 @@ type Volatile interface {
 type Passable interface {
 	// Pass is Release, but may return a new grant of the key, to id and for the
 	// same TTL. It does so only briefly on end, as other lockers may be waiting.
+	// With an error it returns no grant, and cleans up any that it may have made.
+	// After ErrUnavailable, Release is called.
 	Pass(ctx context.Context, id string) (Grant, error)
 }
 
