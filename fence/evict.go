@@ -15,9 +15,8 @@ import (
 )
 
 var (
-	blockers  = statement("blockers")
-	writers   = statement("writers")
-	readDirty = statement("read_dirty")
+	blockers = statement("blockers")
+	writers  = statement("writers")
 )
 
 // evictInterval spaces out later looks, for former holders queued behind the first.
@@ -104,12 +103,8 @@ func formerHolders(ctx context.Context, c *store.Conn, d stmt.Dialect, k held.Ke
 
 	// A row that differs from its committed version names an open transaction.
 	// The committed read comes second, so one that has just ended is left out.
-	if _, err = c.Exec(ctx, readDirty); err != nil {
-		return nil, err
-	}
-	dirty, err := readWriters(ctx, c, k)
-	if err != nil {
-		c.Break() // the isolation level may not have been used up
+	var dirty []writer
+	if err := c.Dirty(ctx, func() (err error) { dirty, err = readWriters(ctx, c, k); return err }); err != nil {
 		return nil, err
 	}
 	committed, err := readWriters(ctx, c, k)

@@ -13,6 +13,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keys"
@@ -34,6 +35,10 @@ var (
 	share     = statement("share")
 )
 
+// spareWait bounds a reader's wait for a second connection, which a pool full of
+// guarded transactions would never give.
+const spareWait = time.Second
+
 // Guard must be the first statement of tx, a transaction on db, and ctx must
 // come from a lock. If it returns nil, tx ends before the guard of any later
 // holder returns. If it returns an error, roll back: [lock.ErrLost] means that
@@ -41,7 +46,7 @@ var (
 //
 // It covers every lease in ctx, from any driver. Guarded transactions on an
 // exclusive key run one at a time, and those of readers run together. A permit
-// excludes nobody and is refused.
+// excludes nobody: it is refused as the innermost lease, and only checked as an outer one.
 //
 // If a former holder's transaction keeps Guard waiting for one TTL, Guard ends
 // that database session or, lacking the right, returns an error that names it.
@@ -113,11 +118,13 @@ func lockRow(ctx context.Context, s *store.Store, tx store.Querier, k held.Key) 
 	}
 
 	// A row first made inside tx would keep the other readers out until it commits.
-	err := s.Quick(ctx, func(c *store.Conn) error {
+	brief, cancel := context.WithTimeout(ctx, spareWait)
+	defer cancel()
+	err := s.Quick(brief, func(c *store.Conn) error {
 		_, err := c.Exec(ctx, create, name)
 		return err
 	})
-	if err != nil && !store.Is(err, store.LockTimeout) {
+	if err != nil && !store.Is(err, store.LockTimeout) && (brief.Err() == nil || ctx.Err() != nil) {
 		return err
 	}
 	if s.Dialect() == stmt.MySQL {

@@ -14,9 +14,5 @@ WHERE NOT EXISTS (SELECT 1 FROM sqllock_fences WHERE lock_key = :key);
 INSERT IGNORE INTO sqllock_fences (lock_key, owner, session_id, expire_time)
 VALUES (:key, 'readers', 0, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000);
 
--- name: read_dirty()
--- For the next statement alone.
-SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
-
 -- name: writers(key, after, before)
 SELECT owner, session_id, expire_time FROM sqllock_fences WHERE lock_key = :key OR (lock_key > :after AND lock_key < :before);

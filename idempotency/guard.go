@@ -162,7 +162,10 @@ func (g *Guard) run(ctx context.Context, req Request, opts []Option, foreign boo
 	for {
 		c.owner = rand.Text()
 		value, other, err := c.alone(ctx, try)
-		if err != nil {
+		if errors.Is(err, ErrUnknownOutcome) {
+			c.config.emit(Unknown)
+			return Result{Value: value}, err
+		} else if err != nil {
 			c.config.emit(Failed)
 			return Result{Value: value}, err
 		}

@@ -1,18 +1,22 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
 )
 
 // Middleware guards an unchanged handler with the Idempotency-Key header, as
-// [Guard.Do] would. Every response is stored, whatever its status.
+// [Guard.Do] would. Every response is stored, whatever its status, so a client that
+// disconnects does not cancel the handler: its retry is owed the real response.
 //
 // scope returns who is asking, such as the authenticated user's id, so that one
 // caller is never given another's response. A request with an empty scope is
@@ -52,7 +56,13 @@ type handler struct {
 
 var safeMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace}
 
-var errRolledBack = errors.New("sqllock: the handler's status rolls back")
+// patience bounds the database's part before the handler, beyond any WithWait.
+const patience = 10 * time.Second
+
+var (
+	errRolledBack = errors.New("sqllock: the handler's status rolls back")
+	errSilent     = fmt.Errorf("%w: no answer, or no free connection in the pool, within %v", lock.ErrUnavailable, patience)
+)
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	keyless := len(r.Header.Values(keyHeader)) == 0 && h.config.keyless
@@ -82,14 +92,25 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.config.log().Warn("sqllock: a response was sent but not stored", "error", err)
 		rec.send()
 	case !rec.streaming:
-		h.explain(r, err, rec.served).write(w)
+		h.explain(r, err, rec.served, keyless).write(w)
 	}
 }
 
 func (h *handler) run(r *http.Request, req Request, rec *recorder) (Result, error) {
+	ctx, begin, end := h.context(r.Context())
+	defer end()
 	serve := func(ctx context.Context) ([]byte, error) {
+		if !begin() {
+			return nil, Retryable(cmp.Or(r.Context().Err(), errSilent))
+		}
 		rec.served = true
-		h.next.ServeHTTP(rec, r.WithContext(ctx))
+		inner := r.WithContext(ctx)
+		defer func() {
+			if form := inner.MultipartForm; form != nil && form != r.MultipartForm {
+				_ = form.RemoveAll() // net/http sees to the files of its own request alone
+			}
+		}()
+		h.next.ServeHTTP(rec, inner)
 		if rec.status == 0 && ctx.Err() != nil {
 			return nil, context.Cause(ctx) // it gave up, which is not an empty 200
 		}
@@ -100,18 +121,34 @@ func (h *handler) run(r *http.Request, req Request, rec *recorder) (Result, erro
 	}
 	switch {
 	case !h.inTx:
-		return h.guard.Do(r.Context(), req, serve, h.opts...)
+		return h.guard.Do(ctx, req, serve, h.opts...)
 	case req.Key != "":
-		return h.guard.DoTx(r.Context(), req, func(ctx context.Context, _ *sql.Tx) ([]byte, error) { return serve(ctx) }, h.opts...)
+		return h.guard.DoTx(ctx, req, func(ctx context.Context, _ *sql.Tx) ([]byte, error) { return serve(ctx) }, h.opts...)
 	}
 	// Without a key, the handler still expects its transaction.
-	return Result{}, (&call{Guard: h.guard, config: h.config}).transact(r.Context(), func(ctx context.Context, _ *sql.Tx) (bool, error) {
+	return Result{}, (&call{Guard: h.guard, config: h.config}).transact(ctx, func(ctx context.Context, _ *sql.Tx) (bool, error) {
 		_, err := serve(ctx)
 		return true, err
 	})
 }
 
-func (h *handler) explain(r *http.Request, err error, served bool) *problem {
+// context returns the context for one request. Until begin has reported true, it
+// ends when the client leaves or the database takes too long.
+func (h *handler) context(client context.Context) (ctx context.Context, begin func() bool, end func()) {
+	parent, release := client, func() {}
+	if !h.inTx {
+		parent = context.WithoutCancel(client)
+		if deadline, ok := client.Deadline(); ok {
+			parent, release = context.WithDeadline(parent, deadline)
+		}
+	}
+	ctx, cancel := context.WithCancel(parent)
+	waiting, stop := context.WithTimeout(client, max(h.config.wait+patience, h.config.wait))
+	begin = context.AfterFunc(waiting, cancel)
+	return ctx, begin, func() { begin(); stop(); cancel(); release() }
+}
+
+func (h *handler) explain(r *http.Request, err error, served, keyless bool) *problem {
 	switch {
 	case errors.Is(err, ErrInProgress):
 		return inProgress
@@ -121,7 +158,13 @@ func (h *handler) explain(r *http.Request, err error, served bool) *problem {
 		return unknownOutcome
 	}
 	if r.Context().Err() == nil {
+		if !served && errors.Is(err, context.Canceled) {
+			err = errSilent
+		}
 		h.config.log().Error("sqllock: an idempotent request failed", "error", err)
+	}
+	if keyless && served && errors.Is(err, lock.ErrUnavailable) { // it may have committed, and no key would stop a retry
+		return unknownOutcome
 	}
 	if !served || errors.Is(err, lock.ErrUnavailable) || store.Is(err, store.Conflict) {
 		return unavailable

@@ -23,10 +23,6 @@ WHERE request_key = :key AND owner = :owner AND state <> 'done';
 -- A plain read in the caller's transaction might see an old snapshot.
 SELECT payload_hash, owner, state, result FROM sqllock_requests WHERE request_key = :key LOCK IN SHARE MODE;
 
--- name: read_dirty()
--- For the next statement alone.
-SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
-
 -- name: present(keys)
 SELECT request_key FROM sqllock_requests FORCE INDEX (PRIMARY)
 WHERE request_key IN (/*[*/:keys/*]*/) AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));

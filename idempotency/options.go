@@ -107,11 +107,11 @@ const (
 	InProgress Outcome = "in_progress"
 	Mismatch   Outcome = "mismatch"
 	Unknown    Outcome = "unknown"
-	Failed     Outcome = "failed" // the work or the database returned an error
+	Failed     Outcome = "failed" // an error from the work or the database, or a status that rolls back
 )
 
-// WithHook adds a function that is told how each call ended. It must return
-// quickly and be safe for concurrent use.
+// WithHook adds a function that is told how each call ended, unless by a panic. It
+// must return quickly and be safe for concurrent use.
 func WithHook(fn func(Outcome)) Option {
 	return func(c *config) error {
 		if c.hooks = append(slices.Clip(c.hooks), fn); fn == nil {

@@ -22,7 +22,6 @@ var (
 	claim      = statement("claim")
 	read       = statement("read")
 	readLatest = statement("read_latest")
-	readDirty  = statement("read_dirty")
 	present    = statement("present")
 	conclude   = statement("conclude")
 	forget     = statement("forget")
@@ -102,14 +101,7 @@ func (r *rows) probeAll(ctx context.Context, calls []*batch.Call[*probe]) {
 	}
 	var found []string
 	err := r.store.Quick(ctx, func(c *store.Conn) error {
-		_, err := c.Exec(ctx, readDirty)
-		if err == nil {
-			err = c.Query(ctx, present, store.Collect(&found), keys)
-		}
-		if err != nil {
-			c.Break() // the isolation level may not have been used up
-		}
-		return err
+		return c.Dirty(ctx, func() error { return c.Query(ctx, present, store.Collect(&found), keys) })
 	})
 	for i, c := range calls {
 		c.Item.found = slices.Contains(found, keys[i])

@@ -39,7 +39,7 @@ func WithReapHook(fn func(table string, rows int64)) Option {
 	return func(o *store.Options) { o.OnReap = fn }
 }
 
-// WithLogger sets where the reaper reports. The default is slog.Default.
+// WithLogger sets where the reaper and the guard report. The default is slog.Default.
 func WithLogger(l *slog.Logger) Option { return func(o *store.Options) { o.Logger = l } }
 
 // SingleWriter vouches that every client of a Galera or multi-primary cluster

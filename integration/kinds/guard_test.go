@@ -14,6 +14,7 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/lock/memory"
 )
 
 // guarded returns an open transaction that outlives the lease, as a frozen holder's would.
@@ -132,5 +133,13 @@ func TestManyKeysOnASmallPool(t *testing.T) {
 		for range 16 {
 			require.NoError(t, <-results)
 		}
+	})
+}
+
+func TestReadersFromAnotherStoreFillThePool(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
+		c, l := tg.Connect(t), target.Client{Driver: memory.New()}.Locker(t)
+		c.SetMaxOpenConns(1)
+		require.NoError(t, mustGuard(t, c, acquire(t, l, k, lock.Shared())).Commit())
 	})
 }

@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	proc.Register("crowd", crowdProcess)
 	proc.Register("stall", stallProcess)
 	proc.Dispatch()
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1")) // GORM never stops it
 }
 
 // A shop is a guard with a pool of its own, as one process would have.

@@ -9,15 +9,19 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/proxy"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
@@ -39,8 +43,17 @@ func newSite(t *testing.T, tg target.Target, inTx bool, opts ...idempotency.Opti
 	}
 	guarded := middleware(func(r *http.Request) string { return r.Header.Get("X-User") }, opts...)(http.HandlerFunc(s.serve))
 	var requests atomic.Int32
+	open := sync.OnceFunc(func() { close(s.gate.opened) })
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Request", fmt.Sprint(requests.Add(1)))
+		if r.URL.Query().Has("watched") {
+			context.AfterFunc(r.Context(), open)
+		}
+		if r.URL.Query().Has("deadline") {
+			ctx, cancel := context.WithTimeout(r.Context(), 3*time.Second)
+			defer cancel()
+			r = r.WithContext(ctx)
+		}
 		if r.URL.Query().Has("parsed") {
 			_ = r.ParseForm()
 		}
@@ -69,12 +82,13 @@ func (s *site) serve(w http.ResponseWriter, r *http.Request) {
 		panic("boom")
 	case query.Has("wait"):
 		s.gate.pass()
-	case query.Has("abandon"):
-		s.gate.reached <- struct{}{}
+	case query.Has("deadline"):
 		<-r.Context().Done()
-		if query.Get("abandon") == "silently" {
-			return
-		}
+		return
+	}
+	if err := r.Context().Err(); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
 	}
 	w.Header().Set("Set-Cookie", "session=secret")
 	w.Header()["Link"] = []string{"</a>", "</b>"}
@@ -257,16 +271,78 @@ func TestRefusedCommitIsNoSuccess(t *testing.T) {
 func TestClientDisconnects(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		s := newSite(t, tg, false, idempotency.WithWait(patience))
-		retry := func(line string) reply {
-			ctx, disconnect := context.WithCancel(t.Context())
-			go func() { <-s.gate.reached; disconnect() }()
-			_, err := s.try(ctx, line, nil, from("ann", line))
-			require.ErrorIs(t, err, context.Canceled)
-			return s.send(line, "", from("ann", line))
-		}
-		require.Equal(t, "run 1 of ", retry("POST /?abandon").body)
-		s.requireProblem(retry("POST /?abandon=silently"), 500, "unknown-outcome")
+		const line = "POST /?wait&watched" // the handler goes on once the client has gone
+		ctx, disconnect := context.WithCancel(t.Context())
+		go func() { <-s.gate.reached; disconnect() }()
+		_, err := s.try(ctx, line, nil, from("ann", "k"))
+		require.ErrorIs(t, err, context.Canceled)
+		require.Equal(t, "run 1 of ", s.send(line, "", from("ann", "k")).body)
 	})
+}
+
+func TestHandlerThatGivesUpAtItsDeadlineIsNoSuccess(t *testing.T) {
+	target.Each(t, target.Databases(target.SQLite), func(t *testing.T, tg target.Target) {
+		s := newSite(t, tg, false)
+		for range 2 {
+			s.requireProblem(s.send("POST /?deadline", "", from("ann", "k")), 500, "unknown-outcome")
+		}
+	})
+}
+
+func TestUploadsLeaveNoFiles(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, target.New(t, target.Pair{Strategy: "uniquekey", Kind: target.SQLite}))
+	var spilled string
+	guarded := s.Middleware(func(*http.Request) string { return "ann" })(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		require.NoError(t, r.ParseMultipartForm(1))
+		file, _, err := r.FormFile("f")
+		require.NoError(t, err)
+		defer file.Close()
+		spilled = file.(*os.File).Name()
+	}))
+	body := "--b\r\nContent-Disposition: form-data; name=f; filename=f\r\n\r\ncontents\r\n--b--\r\n"
+	r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader(body))
+	r.Header = http.Header{"Idempotency-Key": {"k"}, "Content-Type": {"multipart/form-data; boundary=b"}}
+	guarded.ServeHTTP(httptest.NewRecorder(), r)
+	require.NotEmpty(t, spilled)
+	require.NoFileExists(t, spilled)
+}
+
+func TestKeylessRequestWhoseCommitIsNotAnswered(t *testing.T) {
+	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
+		tg, network := tg.Proxied(t)
+		s := newSite(t, tg, true, idempotency.AllowKeyless())
+		network.LoseReply([]byte("COMMIT"))
+		s.requireProblem(s.send("POST /", "", from("ann")), 500, "unknown-outcome")
+		s.requireOrders(1)
+	})
+}
+
+func TestDatabaseSilent(t *testing.T) {
+	t.Parallel()
+	var sites []*site
+	var links []*proxy.Proxy
+	for _, pair := range target.Databases(servers.Postgres, servers.MySQL) {
+		tg, network := target.New(t, pair).Proxied(t)
+		sites, links = append(sites, newSite(t, tg, false), newSite(t, tg, true)), append(links, network)
+	}
+	for _, network := range links {
+		network.Drop()
+		defer network.Heal()
+	}
+	replies := make([]reply, len(sites))
+	var calls []<-chan error
+	for i, s := range sites {
+		calls = append(calls, await.Go(func() (err error) {
+			replies[i], err = s.try(t.Context(), "POST /", nil, from("ann", "k"))
+			return err
+		}))
+	}
+	for i, s := range sites {
+		require.NoError(t, await.Value(t, calls[i]))
+		s.requireProblem(replies[i], 503, "unavailable")
+		require.Zero(t, s.runs.Load())
+	}
 }
 
 func TestOversizedResponseRunsOnce(t *testing.T) {

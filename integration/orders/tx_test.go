@@ -228,6 +228,18 @@ func (s *shop) orderIn(ctx context.Context, tx *sql.Tx) (idempotency.Result, err
 	return s.DoIn(ctx, tx, request, func(ctx context.Context) ([]byte, error) { return placeOrder(s.client.Database)(ctx, tx) })
 }
 
+func TestGORMWithPreparedStatements(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		orm, err := gorm.Open(postgres.New(postgres.Config{Conn: s.client.DB}), &gorm.Config{PrepareStmt: true})
+		require.NoError(t, err)
+		defer orm.ConnPool.(*gorm.PreparedStmtDB).Close()
+		checkOwnTransaction(t, s, "gorm", func(fn func(sqldb.Tx) error) error {
+			return orm.Transaction(func(tx *gorm.DB) error { return fn(tx.Statement.ConnPool.(*gorm.PreparedStmtTX)) })
+		})
+	})
+}
+
 func TestOwnTransactionDoesNotWaitForADuplicateThatWaitsForIt(t *testing.T) {
 	each(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)

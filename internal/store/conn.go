@@ -13,9 +13,10 @@ import (
 )
 
 var (
-	begin    = statement("begin")
-	commit   = statement("commit")
-	rollback = statement("rollback")
+	begin     = statement("begin")
+	commit    = statement("commit")
+	rollback  = statement("rollback")
+	readDirty = statement("read_dirty")
 )
 
 // maxPrepared keeps clear of MySQL's limit, which all its clients share.
@@ -143,6 +144,16 @@ func (c *Conn) Begin(ctx context.Context, limit time.Duration) error {
 	if err != nil && c.pool.Dialect == stmt.Postgres {
 		c.broken = true // it may have stopped after BEGIN
 	}
+	return err
+}
+
+// Dirty lets the one query in read see uncommitted rows, on MySQL.
+func (c *Conn) Dirty(ctx context.Context, read func() error) error {
+	_, err := c.Exec(ctx, readDirty)
+	if err == nil {
+		err = read()
+	}
+	c.broken = c.broken || err != nil // the isolation level may not have been used up
 	return err
 }
 

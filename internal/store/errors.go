@@ -20,7 +20,7 @@ const (
 	Rejected                   // the server refused the statement, for a reason not listed here
 	Conflict                   // the transaction lost a race and may be run again
 	LockTimeout                // a lock was not granted in time
-	Duplicate                  // a unique key is taken
+	NoSession                  // the session that was to be ended has gone
 	NoSchema
 	ReadOnly
 )
@@ -68,8 +68,8 @@ var (
 	ErrReplica = fmt.Errorf("%w: the database is a replica or read-only, and a lock there excludes nobody; connect to the primary",
 		driver.ErrUnsupported)
 	errWriters = fmt.Errorf("%w: in a cluster with several writers (Galera, multi-primary Group Replication) locks are local to a node; "+
-		"send every client to one node and say so with sqldb.SingleWriter", driver.ErrUnsupported)
+		"send every client to one node and say so with sqldb.SingleWriter or --single-writer", driver.ErrUnsupported)
 	// ErrPooler refuses session locks where sessions are not the client's own.
 	ErrPooler = fmt.Errorf("%w: the connection seems to pass through a pooler such as PgBouncer, where session locks exclude nobody; "+
-		"use uniquekey or forupdate, or sqldb.SessionPooler if each client keeps its session", driver.ErrUnsupported)
+		"use uniquekey or forupdate, or sqldb.SessionPooler or --session-pooler if each client keeps its session", driver.ErrUnsupported)
 )

@@ -41,3 +41,7 @@ ROLLBACK AND NO CHAIN NO RELEASE;
 
 -- name: end_session(id)
 KILL CONNECTION :id;
+
+-- name: read_dirty()
+-- For the next statement alone.
+SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;

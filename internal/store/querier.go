@@ -73,22 +73,28 @@ type Execer interface {
 }
 
 // In runs statements in a caller's transaction.
-func (s *Store) In(tx Execer) Querier { return foreign{s.pool, tx} }
+func (s *Store) In(tx Execer) Querier {
+	// GORM's PreparedStmtTX prepares whatever it is given, and would count our
+	// request not to as one argument too many.
+	_, prepares := tx.(interface{ GetDBConn() (*sql.DB, error) })
+	return foreign{s.pool, tx, prepares || s.pool.direct.Load()}
+}
 
 type foreign struct {
-	pool *pool
-	tx   Execer
+	pool       *pool
+	tx         Execer
+	mayPrepare bool
 }
 
 func (f foreign) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Result, error) {
-	text, values := f.pool.bind(st, args, f.pool.direct.Load())
+	text, values := f.pool.bind(st, args, f.mayPrepare)
 	r, err := f.tx.ExecContext(ctx, text, values...)
 	out, err := result(f.pool.Dialect, r, err)
 	return out, f.pool.explain(ctx, err)
 }
 
 func (f foreign) Query(ctx context.Context, st *stmt.Statement, each func(Scan) error, args ...any) error {
-	text, values := f.pool.bind(st, args, f.pool.direct.Load())
+	text, values := f.pool.bind(st, args, f.mayPrepare)
 	switch tx := f.tx.(type) {
 	case interface {
 		QueryContext(context.Context, string, ...any) (*sql.Rows, error)
@@ -103,9 +109,9 @@ func (f foreign) Query(ctx context.Context, st *stmt.Statement, each func(Scan) 
 	return fmt.Errorf("%w: the transaction, a %T, has no QueryContext method; pass the *sql.Tx inside it", driver.ErrUnsupported, f.tx)
 }
 
-func (p *pool) bind(st *stmt.Statement, args []any, direct bool) (string, []any) {
+func (p *pool) bind(st *stmt.Statement, args []any, mayPrepare bool) (string, []any) {
 	text, values := st.Bind(p.Dialect, args...)
-	if p.Unprepared != nil && !direct {
+	if p.Unprepared != nil && !mayPrepare {
 		values = append([]any{p.Unprepared}, values...)
 	}
 	return text, values

@@ -32,8 +32,8 @@ func classify(err error) store.Failure {
 		return store.Conflict
 	case 1205, 3572:
 		return store.LockTimeout
-	case 1062:
-		return store.Duplicate
+	case 1094:
+		return store.NoSession
 	case 1146, 1054:
 		return store.NoSchema
 	case 1290, 1792, 1836:

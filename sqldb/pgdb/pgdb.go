@@ -61,8 +61,6 @@ func classify(err error) store.Failure {
 		return store.Conflict
 	case "55P03":
 		return store.LockTimeout
-	case "23505":
-		return store.Duplicate
 	case "42P01", "42703", "42883":
 		return store.NoSchema
 	case "25006":

@@ -80,9 +80,6 @@ func classify(err error) store.Failure {
 	case code.SQLITE_CANTOPEN, code.SQLITE_IOERR, code.SQLITE_INTERRUPT:
 		return store.Broken
 	}
-	if answer.Code() == code.SQLITE_CONSTRAINT_PRIMARYKEY {
-		return store.Duplicate
-	}
 	if strings.Contains(answer.Error(), "no such table") || strings.Contains(answer.Error(), "no such column") {
 		return store.NoSchema // these have no code of their own
 	}
