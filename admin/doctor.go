@@ -24,8 +24,9 @@ import (
 )
 
 var (
-	describe = statement("describe")
-	rights   = statement("rights")
+	describe         = statement("describe")
+	rights           = statement("rights")
+	missingFunctions = statement("missing_functions")
 )
 
 // A Level is how much a finding matters.
@@ -131,6 +132,12 @@ func schema(ctx context.Context, db *sqldb.DB) []Finding {
 			missing = append(missing, m[1])
 		} else if err != nil {
 			denied = append(denied, m[1]+": "+err.Error())
+		}
+	}
+
+	if missingFunctions.In(s.Dialect()) {
+		if err := s.Run(ctx, func(c *store.Conn) error { return c.Query(ctx, missingFunctions, store.Collect(&missing)) }); err != nil {
+			return []Finding{{"schema", Bad, err.Error()}}
 		}
 	}
 

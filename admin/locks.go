@@ -85,7 +85,7 @@ func list(ctx context.Context, db *sqldb.DB, after, before []byte) (locks []Lock
 	waiters := map[[2]string]int{}
 	for _, row := range rows {
 		l := Lock{Strategy: "uniquekey", Mode: Exclusive, Holder: row.Holder, HeldFor: row.Age(), row: row}
-		l.Namespace, l.Key, _ = keys.Decode(row.Key)
+		l.Namespace, l.Key = keys.Decode(row.Key)
 		switch parent, tag, suffix := keys.Parent(row.Key); tag {
 		case keys.Ticket:
 			waiters[[2]string{l.Namespace, l.Key}]++

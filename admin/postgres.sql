@@ -12,3 +12,6 @@ SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'sqllock_anchors'::regclass
 SELECT 'Postgres', current_setting('server_version'),
        current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off',
        format('fsync=%s synchronous_commit=%s', current_setting('fsync'), current_setting('synchronous_commit'));
+
+-- name: missing_functions()
+SELECT name FROM unnest(ARRAY['sqllock_wait_anchor', 'sqllock_wait_advisory']) AS name WHERE to_regproc(name) IS NULL;

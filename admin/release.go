@@ -52,7 +52,7 @@ func Release(ctx context.Context, db *sqldb.DB, e Eviction) ([]Lock, error) {
 			}
 			return err
 		})
-		if err != nil {
+		if err != nil && !store.Is(err, store.NoSession) {
 			return holders[:i], err
 		}
 		ended[l.Session], holders[i].Evicted = true, true

@@ -27,7 +27,8 @@ func (s *Scheduler) Resume(ctx context.Context, name string) error {
 
 // RunNow asks for one run outside the schedule, even of a paused job. Some
 // instance starts it within about two seconds, or after a run in progress. While
-// one request is waiting, another adds nothing.
+// one request is waiting, another adds nothing. A wrapped job has no loop to hear
+// it, and makes the extra run at its next tick.
 func (s *Scheduler) RunNow(ctx context.Context, name string) error {
 	return s.control(ctx, name, (*state).runNow)
 }

@@ -54,7 +54,7 @@ func (l *ledger) readStates(ctx context.Context, q store.Querier, jobs, runs *st
 		st := state{asked: asked}
 		var lastTick int64
 		err := scan(&st.key, &st.spec, &lastTick, &st.paused, &st.version)
-		_, st.name, _ = keys.Decode(st.key)
+		_, st.name = keys.Decode(st.key)
 		st.schedule, st.lastTick = l.specs.get(st.spec), fromMicros(lastTick)
 		states[st.key] = &st
 		return err
@@ -77,7 +77,7 @@ func readEntries(ctx context.Context, q store.Querier, st *stmt.Statement, args 
 		var tick, lastTick, start, end int64
 		err := scan(&e.jobKey, &tick, &lastTick, &e.OnDemand, &e.Attempt, &e.crashes, &e.transactional,
 			&e.lockName, &e.owner, &e.Instance, &start, &end, &e.Outcome, &e.Error)
-		_, e.Job, _ = keys.Decode(e.jobKey)
+		_, e.Job = keys.Decode(e.jobKey)
 		e.Tick, e.LastTick, e.Start = fromMicros(tick), fromMicros(lastTick), fromMicros(start)
 		e.Duration = time.Duration(end-start) * time.Microsecond
 		entries = append(entries, &e)

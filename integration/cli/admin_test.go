@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -72,7 +73,8 @@ func TestEvictedHolderIsFenced(t *testing.T) {
 		}
 		tx, err := c.Begin()
 		require.NoError(t, err)
-		require.ErrorIs(t, fence.Guard(lease.Context(), c.Handle, tx), lock.ErrLost)
+		// It ignores its context, whose end would also close the transaction's connection.
+		require.ErrorIs(t, fence.Guard(context.WithoutCancel(lease.Context()), c.Handle, tx), lock.ErrLost)
 		require.NoError(t, tx.Rollback())
 		require.ErrorIs(t, lease.Release(t.Context()), lock.ErrLost)
 		_, err = rival.Acquire(t.Context(), "k", lock.WithWait(patience/4)) // sooner than the TTL
@@ -137,6 +139,10 @@ func TestMigrateDoctorAndReap(t *testing.T) {
 				c.MustExec(t, "REVOKE DELETE ON sqllock_runs FROM current_user")
 				require.Equal(t, admin.Bad, results(h.run(1, "doctor", "--json"))["rights"])
 			}
+			if pair.Kind == servers.PgBouncer {
+				c.MustExec(t, "DROP FUNCTION sqllock_wait_advisory")
+				require.Equal(t, admin.Bad, results(h.run(1, "doctor", "--json"))["schema"])
+			}
 			h.run(0, "migrate", "down").prints("version 0")
 		})
 	}
@@ -149,4 +155,28 @@ func TestDoctorOnAStandby(t *testing.T) {
 	tg.Server = tg.Server.Via(primary.StartReplica(t).Addr)
 	levels := results(newHost(t, tg).run(1, "doctor", "--json"))
 	require.Equal(t, []admin.Level{admin.Bad, admin.Refused, admin.Refused}, []admin.Level{levels["replica"], levels["uniquekey"], levels["advisory"]})
+}
+
+func TestGaleraNeedsAVouch(t *testing.T) {
+	t.Parallel()
+	h := newHost(t, target.Target{Pair: target.Pair{Strategy: "uniquekey", Kind: servers.MariaDB}, Server: servers.StartGalera(t).NewDatabase(t)})
+	h.run(69, "migrate", "up").prints("--single-writer")
+	h.run(0, "migrate", "up", "--single-writer")
+	h.run(0, "run", "--single-writer", "k", "true")
+}
+
+// InnoDB cannot say that the first reader's note is stale while the second holds the row.
+func TestReleaseGoesPastADeadReader(t *testing.T) {
+	target.Each(t, []target.Pair{{Strategy: "forupdate", Kind: servers.MySQL}, {Strategy: "forupdate", Kind: servers.MariaDB}}, func(t *testing.T, tg target.Target) {
+		h := newHost(t, tg)
+		var readers []*process
+		for len(readers) < 2 {
+			readers = append(readers, h.hold("-s", "k"))
+			await.Until(t, "it is listed", func() bool { return len(decode[[]heldLock](h, "ls")) == len(readers) })
+		}
+		readers[0].Signal(syscall.SIGKILL)
+		readers[0].status()
+		h.run(0, "release", "k")
+		readers[1].exits(75)
+	})
 }

@@ -144,6 +144,8 @@ func TestCheckNeedsNoDatabase(t *testing.T) {
 	next := decode[[]struct{ Next []time.Time }](h, "cron", "--check", "tab")[0].Next[0]
 	require.Equal(t, "Sun 02:30 +0530", next.Format("Mon 15:04 -0700"))
 	h.with("TZ=Nowhere/Land").run(64, "cron", "--check", "tab")
+	h.with("TZ=UTC-8").run(64, "cron", "--check", "tab")
+	h.with("TZ=UTC0").run(0, "cron", "--check", "tab")
 	h.write("tab", "# fine\n@reboot start\n")
 	h.run(64, "cron", "--check", "tab").prints("tab: line 2: @reboot")
 	h.run(64, "cron", "--check", "missing")

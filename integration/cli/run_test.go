@@ -85,6 +85,8 @@ func TestDatabaseAddresses(t *testing.T) {
 		h.run(0, "--db", db, "run", "k", "true")
 	}
 
+	h.run(0, "--db", target.New(t, target.Pair{Kind: target.SQLite}).URL()+"?_pragma=busy_timeout(5000)", "run", "k", "true")
+
 	closed := "127.0.0.1:" + servers.FreePort(t)
 	for db, status := range map[string]int{
 		"postgres://u:hunter2@" + closed + "/d": 69, "mysql://u:hunter2@" + closed + "/d": 69, "u:hunter2@tcp(" + closed + ")/d": 69,
@@ -191,6 +193,11 @@ func TestScheduledLineRunsOnce(t *testing.T) {
 		require.ElementsMatch(t, []int{0, 0, 3}, statuses)
 		h.run(0, line...)
 		require.Equal(t, []string{"ran"}, h.lines("runs"))
-		h.with("TZ=UTC").run(64, "run", "--schedule", "* * * * *", "k", "true").prints("time zone")
+
+		// Another line with the key is another job, however close its tick.
+		other := []string{"run", "--schedule", "* * * * *", "k", "-c", "echo other >> runs"}
+		h.run(0, other...)
+		require.Equal(t, []string{"ran", "other"}, h.lines("runs"))
+		h.with("TZ=UTC").run(64, other...).prints("time zone")
 	})
 }

@@ -44,10 +44,11 @@ func usage(format string, args ...any) error { return exit{exitUsage, fmt.Errorf
 
 // An app holds the flags that all the subcommands share.
 type app struct {
-	url, strategy, namespace string
-	json                     bool
-	log                      *slog.Logger
-	closers                  []func()
+	url, strategy, namespace    string
+	json                        bool
+	singleWriter, sessionPooler bool
+	log                         *slog.Logger
+	closers                     []func()
 }
 
 // Main runs the command and returns its exit status.
@@ -68,6 +69,8 @@ func Main(args []string) int {
 	flags.StringVar(&a.url, "db", "", "database `URL`: postgres://, mysql://, mariadb://, sqlite:PATH or a driver's DSN (default $SQLLOCK_DB)")
 	flags.StringVar(&a.strategy, "strategy", dburl.Strategies[0], "uniquekey, forupdate or advisory")
 	flags.StringVar(&a.namespace, "namespace", "", "keep keys and jobs apart from those of other namespaces")
+	flags.BoolVar(&a.singleWriter, "single-writer", false, "vouch that every client of a Galera or multi-primary cluster uses one node")
+	flags.BoolVar(&a.sessionPooler, "session-pooler", false, "vouch that a Postgres pooler gives each connection a session of its own")
 	_ = root.RegisterFlagCompletionFunc("strategy", cobra.FixedCompletions(dburl.Strategies, cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(a.runCommand(), a.cronCommand(), a.lsCommand(), a.releaseCommand(), a.jobsCommand(), a.reapCommand(), a.migrateCommand(), a.doctorCommand())
 	root.SetArgs(args)
@@ -121,6 +124,12 @@ func (a *app) open(opts ...sqldb.Option) (dburl.Database, error) {
 	}
 	if _, err := (dburl.Database{}).Strategy(a.strategy); err != nil {
 		return dburl.Database{}, exit{exitUsage, err}
+	}
+	if a.singleWriter {
+		opts = append(opts, sqldb.SingleWriter())
+	}
+	if a.sessionPooler {
+		opts = append(opts, sqldb.SessionPooler())
 	}
 	db, err := dburl.Open(url, append(opts, sqldb.WithLogger(a.log))...)
 	if err == nil {

@@ -4,14 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"log/slog"
 	"os"
 	"os/exec"
 	"os/signal"
-	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -23,12 +19,8 @@ import (
 	"github.com/sqllock/sqllock/internal/reap"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
-	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/sqldb"
 )
-
-// tickWindow is how far from a tick `run --schedule` may be started.
-const tickWindow = 5 * time.Minute
 
 type runFlags struct {
 	nonblock, shared, exclusive, fair bool
@@ -223,63 +215,9 @@ func (r *runner) execute(ctx context.Context, argv, env []string) (int, error) {
 	return procgroup.Command{Cmd: cmd, Signals: r.signals, KillAt: killAt(ctx, r.flags.ttl.Duration)}.Run(ctx)
 }
 
-func leaseEnv(ctx context.Context, key string) ([]string, error) {
-	lease, _ := lock.FromContext(ctx)
-	token, err := lease.Token(ctx)
-	return []string{"SQLLOCK_KEY=" + key, fmt.Sprint("SQLLOCK_TOKEN=", token)}, err
-}
-
-// killAt gives a group a quarter of a TTL to stop in, and less if the lease has not that long.
-func killAt(ctx context.Context, ttl time.Duration) func() time.Time {
-	lease, _ := lock.FromContext(ctx)
-	return func() time.Time {
-		return slices.MinFunc([]time.Time{time.Now().Add(ttl / 4), lease.Expiry().Add(-ttl / 10)}, time.Time.Compare)
-	}
-}
-
 func cannotStart(err error) error {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return exit{exitNotFound, err}
 	}
 	return exit{exitCannotExecute, err}
-}
-
-// specNearNow returns the spec with its zone.
-func specNearNow(spec string) (string, error) {
-	if !namesZone(spec) {
-		zone, err := hostZone()
-		if err != nil {
-			return "", err
-		}
-		spec = "CRON_TZ=" + zone + " " + spec
-	}
-	s, err := scheduler.Parse(spec)
-	if err != nil {
-		return "", exit{exitUsage, err}
-	}
-	if tick := s.Nearest(time.Now()); time.Until(tick).Abs() > tickWindow {
-		return "", usage("the nearest tick of %q is %s, over five minutes from now; --schedule must be the schedule of the crontab line", spec, clock(tick))
-	}
-	return spec, nil
-}
-
-func namesZone(spec string) bool { return strings.Contains(spec, "TZ=") }
-
-func (r *runner) onTick(ctx context.Context, db dburl.Database, locker *lock.Locker, spec string) error {
-	s, err := scheduler.New(db.Handle, locker, scheduler.WithLogger(slog.New(slog.DiscardHandler)))
-	if err != nil {
-		return err
-	}
-	if !namesZone(r.flags.schedule) {
-		zone, err := agreedZone(ctx, s, func(job string) bool { return job == r.key })
-		if err != nil {
-			return err
-		}
-		spec = "CRON_TZ=" + zone + " " + r.flags.schedule
-	}
-	job, err := s.Wrap(r.key, spec, func(ctx context.Context, _ scheduler.Run) error { return r.locked(ctx, locker) })
-	if err != nil {
-		return exit{exitUsage, err}
-	}
-	return job.RunContext(ctx)
 }

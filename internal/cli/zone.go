@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,7 +22,7 @@ func hostZone() (string, error) {
 		if zone, err := time.LoadLocation(name); name != "" && name != "Local" && err == nil && sameRules(zone, time.Local) {
 			return name, nil
 		}
-		if name == tz && tz != "" && !strings.HasPrefix(tz, "/") && !strings.HasPrefix(tz, "UTC") {
+		if name == tz && tz != "" && !strings.HasPrefix(tz, "/") && !slices.Contains([]string{"UTC0", "UTC+0", "UTC-0"}, tz) {
 			break // Go takes a TZ that it cannot read for UTC, and cron may not
 		}
 	}

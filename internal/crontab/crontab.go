@@ -3,14 +3,11 @@ package crontab
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"path"
 	"regexp"
-	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -204,43 +201,4 @@ func splitInput(text string) (command, input string) {
 		command = trimmed
 	}
 	return command, input
-}
-
-// name tells jobs apart by as little as it can: the command, so that a line keeps
-// its name when its time changes; if need be the schedule too; then the variables;
-// and for lines that are the same in every way, a count.
-func name(jobs []Job) {
-	identity, seen := make([]string, len(jobs)), map[string]int{}
-	for level, more := range []func(int, Job) string{
-		func(_ int, j Job) string { return fmt.Sprintf("%+q %+q %+q", j.User, j.Command, j.Input) },
-		func(_ int, j Job) string { return j.Spec("") },
-		func(_ int, j Job) string { return fmt.Sprintf("%+q", j.Env) },
-		func(i int, _ Job) string { seen[identity[i]]++; return fmt.Sprint(seen[identity[i]]) },
-	} {
-		counts := map[string]int{}
-		for _, id := range identity {
-			counts[id]++
-		}
-		for i, j := range jobs {
-			if level == 0 || counts[identity[i]] > 1 {
-				identity[i] = fmt.Sprintf("%x", sha256.Sum256([]byte(identity[i]+more(i, j))))
-			}
-		}
-	}
-	for i := range jobs {
-		jobs[i].Name = program(jobs[i].Command) + "-" + identity[i][:12]
-	}
-}
-
-var plainWord = regexp.MustCompile(`^[\w.+-]{1,40}$`)
-
-// program returns the name of the command's program. Its arguments and its
-// variables may be secret.
-func program(command string) string {
-	words := strings.Fields(command)
-	i := slices.IndexFunc(words, func(w string) bool { return !variable.MatchString(w) || strings.ContainsAny(w, `"'\$`+"`") })
-	if i >= 0 && !variable.MatchString(words[i]) && plainWord.MatchString(path.Base(words[i])) {
-		return path.Base(words[i])
-	}
-	return "job"
 }

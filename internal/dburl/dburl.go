@@ -126,9 +126,8 @@ func connectMySQL(config *mysql.Config, opts []sqldb.Option) (Database, error) {
 }
 
 func openSQLite(scheme, path string, opts []sqldb.Option) (Database, error) {
-	path = strings.TrimPrefix(path, "//")
-	if scheme == "file" { // a driver's DSN, whose settings we replace
-		path, _, _ = strings.Cut(path, "?")
+	path, _, _ = strings.Cut(strings.TrimPrefix(path, "//"), "?") // a driver's settings, which we replace
+	if scheme == "file" {
 		var err error
 		if path, err = url.PathUnescape(path); err != nil {
 			return Database{}, fmt.Errorf("%w: %w", ErrMalformed, err)

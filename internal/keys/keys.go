@@ -83,11 +83,10 @@ func Slot(key string, n int) string {
 	return Child(key, Permit, strconv.Itoa(n))
 }
 
-// Decode undoes Encode. The tag is that of the last child part, or zero.
-func Decode(stored string) (namespace, key string, tag Tag) {
-	stored, tag, _ = Parent(stored)
-	for more := tag; more != 0; {
-		stored, more, _ = Parent(stored)
+// Decode undoes Encode, and any Child after it.
+func Decode(stored string) (namespace, key string) {
+	for parent, tag, _ := Parent(stored); tag != 0; parent, tag, _ = Parent(stored) {
+		stored = parent
 	}
 	var part []byte
 	for i := 0; i < len(stored); i++ {
@@ -99,7 +98,7 @@ func Decode(stored string) (namespace, key string, tag Tag) {
 			part = append(part, 0)
 		}
 	}
-	return namespace, string(part), tag
+	return namespace, string(part)
 }
 
 // Parent undoes Child. The tag is zero if stored is not a child.

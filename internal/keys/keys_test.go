@@ -34,7 +34,8 @@ func TestDecodeUndoesEncode(t *testing.T) {
 			Child(encoded, Reader, "ID"): Reader,
 			Child(encoded, Ticket, "ID"): Ticket,
 		} {
-			gotNamespace, gotKey, gotTag := Decode(stored)
+			gotNamespace, gotKey := Decode(stored)
+			_, gotTag, _ := Parent(stored)
 			require.Equal(t, []any{namespace, key, tag}, []any{gotNamespace, gotKey, gotTag})
 		}
 	})

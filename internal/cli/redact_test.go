@@ -10,7 +10,7 @@ import (
 func TestQuotedPasswordsAreRedacted(t *testing.T) {
 	for _, text := range []string{
 		`PGPASSWORD="top secret" psql`, `password='it\'s secret' psql`, `--password=secret psql`,
-		`mysqldump -u app -psecret psql`, `/usr/bin/mariadb -p"top secret" psql`,
+		`mysql -e "FLUSH LOGS;" -u app -psecret psql`, `/usr/bin/mariadb -p"top secret" psql`,
 	} {
 		for _, shown := range []string{text, strconv.Quote(text)} { // a log quotes it again
 			assert.NotContains(t, redact(shown), "secret")
