@@ -64,9 +64,24 @@ func outage(t *testing.T, drivers []string, strike func(*cell)) {
 	require.Empty(t, violations, "seed %d", *seed)
 }
 
-// The pause lets a successor in while the old holder still believes in its lease.
-func TestRedisRestartsEmpty(t *testing.T) {
+// These are held to no deadline, so they share a slot.
+func TestOtherStores(t *testing.T) {
 	takeSlot(t)
+	for name, test := range map[string]func(*testing.T){
+		"Redis restarts empty":                 redisRestartsEmpty,
+		"one of three Redlock servers is down": oneOfThreeRedlockServersIsDown,
+		"ZooKeeper leader killed":              zooKeeperLeaderKilled,
+		"moving between stores":                movingBetweenStores,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
+}
+
+// The pause lets a successor in while the old holder still believes in its lease.
+func redisRestartsEmpty(t *testing.T) {
 	server := servers.StartRedis(t)
 	outage(t, []string{driverOn("redis", server)}, func(c *cell) {
 		server.Restart()
@@ -75,8 +90,7 @@ func TestRedisRestartsEmpty(t *testing.T) {
 	})
 }
 
-func TestOneOfThreeRedlockServersIsDown(t *testing.T) {
-	takeSlot(t)
+func oneOfThreeRedlockServersIsDown(t *testing.T) {
 	peers := []*servers.Peer{servers.StartRedis(t), servers.StartRedis(t), servers.StartRedis(t)}
 	down := 0
 	outage(t, []string{driverOn("redis", peers...)}, func(*cell) {
@@ -86,8 +100,7 @@ func TestOneOfThreeRedlockServersIsDown(t *testing.T) {
 	})
 }
 
-func TestZooKeeperLeaderKilled(t *testing.T) {
-	takeSlot(t)
+func zooKeeperLeaderKilled(t *testing.T) {
 	peers := servers.StartZooKeeper(t, 3)
 	outage(t, []string{driverOn("zookeeper", peers...)}, func(*cell) {
 		leader := slices.IndexFunc(peers, (*servers.Peer).Leads)
@@ -97,8 +110,7 @@ func TestZooKeeperLeaderKilled(t *testing.T) {
 }
 
 // In the middle of a move, instances hold one key in different stores.
-func TestMovingBetweenSQLAndOtherStores(t *testing.T) {
-	takeSlot(t)
+func movingBetweenStores(t *testing.T) {
 	drivers := []string{"uniquekey", driverOn("redis", servers.StartRedis(t)), driverOn("zookeeper", servers.StartZooKeeper(t, 1)...)}
 	outage(t, drivers, func(c *cell) {
 		c.wake()
