@@ -19,7 +19,7 @@ import (
 const permits = 2
 
 var (
-	allWorkloads = []string{"exclusive", "read-write", "permits", "multi-key", "fair", "leader", "order", "charge", "job", "tx-job"}
+	allWorkloads = []string{"exclusive", "brief", "read-write", "permits", "multi-key", "fair", "leader", "order", "charge", "job", "tx-job"}
 	registers    = []string{"exclusive", "read-write", "fair", "leader", "a", "b", "c"}
 	schema       = []string{
 		"CREATE TABLE registers (name VARCHAR(16) PRIMARY KEY, value BIGINT NOT NULL)",
@@ -49,22 +49,38 @@ func (w *worker) start(name string) error {
 			e.Keys, e.Write = []string{name}, true
 			return candidate.Run(context.Background(), func(ctx context.Context) error { return w.critical(ctx, e) })
 		}
+	case "brief":
+		step = w.holdBriefly
+		go w.repeat(name, step)
 	default:
 		step = w.takeLock
 	}
-	go func() {
-		for {
-			woken := w.alarm()
-			e := event{Type: "return", Workload: name, ID: rand.Text(), Call: now()}
-			if err := step(&e); err != nil {
-				e.Err = err.Error()
-			}
-			e.Return = now()
-			emit(e)
-			w.rest(woken)
-		}
-	}()
+	go w.repeat(name, step)
 	return nil
+}
+
+func (w *worker) repeat(name string, step func(*event) error) {
+	for {
+		woken := w.alarm()
+		e := event{Type: "return", Workload: name, ID: rand.Text(), Call: now()}
+		if err := step(&e); err != nil {
+			e.Err = err.Error()
+		}
+		e.Return = now()
+		emit(e)
+		w.rest(woken)
+	}
+}
+
+// holdBriefly makes the exclusive workload's key pass between a process's callers.
+func (w *worker) holdBriefly(e *event) error {
+	e.Keys, e.Write = []string{"exclusive"}, true
+	return w.locker.Do(context.Background(), e.Keys[0], func(context.Context) error {
+		e.From = now()
+		w.pause(time.Millisecond)
+		e.To = now()
+		return nil
+	})
 }
 
 func (w *worker) takeLock(e *event) error {
