@@ -98,7 +98,7 @@ func (n *node) await(ctx context.Context, wait time.Duration) error {
 		if wait == 0 {
 			return driver.ErrBusy
 		}
-		_, _, gone, err := n.session.GetW(n.folder + "/" + line[at].name)
+		gone, err := n.session.watch(n.folder + "/" + line[at].name)
 		if errors.Is(err, zk.ErrNoNode) {
 			continue
 		} else if err != nil {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,27 @@ const readerTimeout = 10 * time.Second
 type session struct {
 	*zk.Conn
 	granted atomic.Int64 // the timeout that the server last agreed to, in milliseconds
+	watches sync.Map     // path → chan struct{}
+}
+
+// watch returns a channel that is closed when the node changes or goes. Waits share
+// it, as go-zookeeper keeps every watch until then, and a leader may stay for months.
+func (s *session) watch(path string) (<-chan struct{}, error) {
+	if fired, ok := s.watches.Load(path); ok {
+		return fired.(chan struct{}), nil
+	}
+	_, _, event, err := s.GetW(path)
+	if err != nil {
+		return nil, err
+	}
+	fired := make(chan struct{})
+	s.watches.Store(path, fired)
+	go func() {
+		<-event // or the end of the session
+		s.watches.CompareAndDelete(path, fired)
+		close(fired)
+	}()
+	return fired, nil
 }
 
 // session returns the session for a TTL or, for zero, any.
