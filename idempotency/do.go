@@ -17,8 +17,12 @@ import (
 	"github.com/sqllock/sqllock/strategies/uniquekey"
 )
 
-// minRunning keeps the row of work that outlasts a short retention.
-const minRunning = 24 * time.Hour
+const (
+	// minRunning keeps the row of work that outlasts a short retention.
+	minRunning = 24 * time.Hour
+	// claimGrace is how long a claim may go on after its caller has left.
+	claimGrace = time.Second
+)
 
 type retryable struct {
 	error
@@ -114,15 +118,25 @@ func (c *call) begin(ctx context.Context, exists bool) (other *row, err error) {
 		return nil, err
 	}
 
-	err = c.store.Run(ctx, func(conn *store.Conn) (err error) {
-		other, err = c.claim(ctx, conn, running, max(c.config.retention, minRunning))
+	// A claim that is cut off may still commit. One that finishes is simply freed.
+	claiming, cancel := pause.Lenient(ctx, claimGrace)
+	defer cancel()
+	err = c.store.Run(claiming, func(conn *store.Conn) (err error) {
+		other, err = c.claim(claiming, conn, running, max(c.config.retention, minRunning))
 		return err
 	})
 	switch {
 	case store.Is(err, store.LockTimeout):
 		return uncommitted, nil
 	case store.Is(err, store.Broken): // the row may be there, and nothing has run
-		c.tasks.Go(func(ctx context.Context) { _ = c.free(ctx) })
+		c.tasks.Go(func(ctx context.Context) {
+			if _ = c.free(ctx); pause.For(ctx, claimGrace) == nil {
+				_ = c.free(ctx) // again, for one that had yet to commit
+			}
+		})
+	}
+	if err != nil && claiming.Err() != nil {
+		err = ctx.Err()
 	}
 	return other, err
 }

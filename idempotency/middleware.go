@@ -5,10 +5,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
@@ -56,13 +54,7 @@ type handler struct {
 
 var safeMethods = []string{http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace}
 
-// patience bounds the database's part before the handler, beyond any WithWait.
-const patience = 10 * time.Second
-
-var (
-	errRolledBack = errors.New("sqllock: the handler's status rolls back")
-	errSilent     = fmt.Errorf("%w: no answer, or no free connection in the pool, within %v", lock.ErrUnavailable, patience)
-)
+var errRolledBack = errors.New("sqllock: the handler's status rolls back")
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	keyless := len(r.Header.Values(keyHeader)) == 0 && h.config.keyless
@@ -132,22 +124,6 @@ func (h *handler) run(r *http.Request, req Request, rec *recorder) (Result, erro
 	})
 }
 
-// context returns the context for one request. Until begin has reported true, it
-// ends when the client leaves or the database takes too long.
-func (h *handler) context(client context.Context) (ctx context.Context, begin func() bool, end func()) {
-	parent, release := client, func() {}
-	if !h.inTx {
-		parent = context.WithoutCancel(client)
-		if deadline, ok := client.Deadline(); ok {
-			parent, release = context.WithDeadline(parent, deadline)
-		}
-	}
-	ctx, cancel := context.WithCancel(parent)
-	waiting, stop := context.WithTimeout(client, max(h.config.wait+patience, h.config.wait))
-	begin = context.AfterFunc(waiting, cancel)
-	return ctx, begin, func() { begin(); stop(); cancel(); release() }
-}
-
 func (h *handler) explain(r *http.Request, err error, served, keyless bool) *problem {
 	switch {
 	case errors.Is(err, ErrInProgress):
@@ -163,7 +139,7 @@ func (h *handler) explain(r *http.Request, err error, served, keyless bool) *pro
 		}
 		h.config.log().Error("sqllock: an idempotent request failed", "error", err)
 	}
-	if keyless && served && errors.Is(err, lock.ErrUnavailable) { // it may have committed, and no key would stop a retry
+	if keyless && served && store.Is(err, store.Broken) { // it may have committed, and no key would stop a retry
 		return unknownOutcome
 	}
 	if !served || errors.Is(err, lock.ErrUnavailable) || store.Is(err, store.Conflict) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -131,4 +132,33 @@ func TestRetryableFreesOnlyItsOwnKey(t *testing.T) {
 	s.requireUnknown(withKey("charged"))
 	nested("declined", idempotency.Retryable)
 	s.requireCharge(withKey("declined"), "fresh", false)
+}
+
+func TestCallerThatLeavesDuringTheClaimRuinsNothing(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		s := newShop(t, tg)
+		s.client.MustExec(t, "CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END'")
+		s.client.MustExec(t, "CREATE TRIGGER slowly AFTER INSERT ON sqllock_requests FOR EACH ROW EXECUTE FUNCTION slowly()")
+		delay, err := s.client.Begin()
+		require.NoError(t, err)
+		defer delay.Rollback()
+		_, err = delay.Exec("SELECT pg_advisory_xact_lock(1)")
+		require.NoError(t, err)
+
+		ctx, leave := context.WithCancel(t.Context())
+		result := await.Go(func() error {
+			_, err := s.Do(ctx, request, func(context.Context) ([]byte, error) { return []byte("too late"), nil })
+			return err
+		})
+		await.Until(t, "the claim is under way", func() bool {
+			return s.client.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'") == 1
+		})
+		leave()
+		time.AfterFunc(200*time.Millisecond, func() { delay.Rollback() }) // a slow commit
+		require.ErrorIs(t, await.Value(t, result), context.Canceled)
+		await.Until(t, "a retry runs", func() bool {
+			retry, err := s.charge(request, "fresh", nil)
+			return err == nil && string(retry.Value) == "fresh"
+		})
+	})
 }

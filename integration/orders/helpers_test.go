@@ -39,7 +39,10 @@ type shop struct {
 }
 
 func newShop(t *testing.T, tg target.Target, opts ...idempotency.Option) *shop {
-	c := tg.ForQueries().Connect(t)
+	return newShopOn(t, tg.ForQueries().Connect(t), opts...)
+}
+
+func newShopOn(t *testing.T, c target.Client, opts ...idempotency.Option) *shop {
 	c.MustExec(t, "CREATE TABLE IF NOT EXISTS orders (id VARCHAR(32))")
 	g, err := idempotency.New(c.Handle, append([]idempotency.Option{idempotency.WithLogger(target.Logger(t))}, opts...)...)
 	require.NoError(t, err)

@@ -50,7 +50,7 @@ func newSite(t *testing.T, tg target.Target, inTx bool, opts ...idempotency.Opti
 			context.AfterFunc(r.Context(), open)
 		}
 		if r.URL.Query().Has("deadline") {
-			ctx, cancel := context.WithTimeout(r.Context(), 3*time.Second)
+			ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
 			defer cancel()
 			r = r.WithContext(ctx)
 		}
@@ -283,9 +283,13 @@ func TestClientDisconnects(t *testing.T) {
 func TestHandlerThatGivesUpAtItsDeadlineIsNoSuccess(t *testing.T) {
 	target.Each(t, target.Databases(target.SQLite), func(t *testing.T, tg target.Target) {
 		s := newSite(t, tg, false)
-		for range 2 {
-			s.requireProblem(s.send("POST /?deadline", "", from("ann", "k")), 500, "unknown-outcome")
-		}
+		var first reply
+		await.Until(t, "the handler starts within the deadline", func() bool {
+			first = s.send("POST /?deadline", "", from("ann", "k"))
+			return s.runs.Load() > 0
+		})
+		s.requireProblem(first, 500, "unknown-outcome")
+		s.requireProblem(s.send("POST /?deadline", "", from("ann", "k")), 500, "unknown-outcome")
 	})
 }
 
@@ -312,7 +316,7 @@ func TestKeylessRequestWhoseCommitIsNotAnswered(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
 		tg, network := tg.Proxied(t)
 		s := newSite(t, tg, true, idempotency.AllowKeyless())
-		network.LoseReply([]byte("COMMIT"))
+		network.LoseReply([]byte("\x03COMMIT")) // the whole query
 		s.requireProblem(s.send("POST /", "", from("ann")), 500, "unknown-outcome")
 		s.requireOrders(1)
 	})

@@ -230,7 +230,7 @@ func (s *shop) orderIn(ctx context.Context, tx *sql.Tx) (idempotency.Result, err
 
 func TestGORMWithPreparedStatements(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
-		s := newShop(t, tg)
+		s := newShopOn(t, tg.Connect(t, sqldb.WithoutReaper())) // so that sqllock has seen no connection
 		orm, err := gorm.Open(postgres.New(postgres.Config{Conn: s.client.DB}), &gorm.Config{PrepareStmt: true})
 		require.NoError(t, err)
 		defer orm.ConnPool.(*gorm.PreparedStmtDB).Close()

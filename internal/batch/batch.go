@@ -112,17 +112,12 @@ func (b *Batcher[T]) runAlone(caller context.Context, c *Call[T]) error {
 	b.leader = id
 	b.mu.Unlock()
 
-	ctx, cancel := context.WithCancel(context.Background())
-	stop := context.AfterFunc(caller, func() {
-		_ = pause.For(ctx, stalled)
-		cancel()
-	})
+	ctx, cancel := pause.Lenient(caller, stalled)
 	if deadline, ok := caller.Deadline(); ok && (b.Session == 0 || time.Until(deadline) <= b.Session) {
 		b.Run(ctx, []*Call[T]{c}) // the caller's deadline is limit enough
 	} else {
 		b.flush(ctx, []*Call[T]{c})
 	}
-	stop()
 	err := <-c.answer
 	if err != nil && caller.Err() != nil && ctx.Err() != nil {
 		err = caller.Err()

@@ -55,3 +55,13 @@ func Insist(ctx context.Context, d time.Duration, transient error, fn func(conte
 		}
 	}
 }
+
+// Lenient returns a context, without values or a deadline, that ends d after ctx does.
+func Lenient(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	lenient, cancel := context.WithCancel(context.Background())
+	stop := context.AfterFunc(ctx, func() {
+		_ = For(lenient, d)
+		cancel()
+	})
+	return lenient, func() { stop(); cancel() }
+}
