@@ -3,6 +3,7 @@ package chaos
 import (
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -67,17 +68,16 @@ func outage(t *testing.T, drivers []string, strike func(*cell)) {
 // These are held to no deadline, so they share a slot.
 func TestOtherStores(t *testing.T) {
 	takeSlot(t)
+	var wg sync.WaitGroup
 	for name, test := range map[string]func(*testing.T){
 		"Redis restarts empty":                 redisRestartsEmpty,
 		"one of three Redlock servers is down": oneOfThreeRedlockServersIsDown,
 		"ZooKeeper leader killed":              zooKeeperLeaderKilled,
 		"moving between stores":                movingBetweenStores,
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t)
-		})
+		wg.Go(func() { t.Run(name, test) }) // t.Parallel would wait for tests that wait for the slot
 	}
+	wg.Wait()
 }
 
 // The pause lets a successor in while the old holder still believes in its lease.

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -192,10 +193,11 @@ func TestScheduledLineRunsOnce(t *testing.T) {
 		}
 		require.ElementsMatch(t, []int{0, 0, 3}, statuses)
 		h.run(0, line...)
+		h.with("TZ=UTC").run(0, slices.Replace(slices.Clone(line), 2, 3, "CRON_TZ=Asia/Tokyo "+line[2])...)
 		require.Equal(t, []string{"ran"}, h.lines("runs"))
 
 		// Another line with the key is another job, however close its tick.
-		other := []string{"run", "--schedule", "* * * * *", "k", "-c", "echo other >> runs"}
+		other := []string{"run", "--schedule", fmt.Sprint(tick.Add(time.Minute).Minute(), " * * * *"), "k", "-c", "echo other >> runs"}
 		h.run(0, other...)
 		require.Equal(t, []string{"ran", "other"}, h.lines("runs"))
 		h.with("TZ=UTC").run(64, other...).prints("time zone")

@@ -55,7 +55,7 @@ func (a *app) jobsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "jobs",
 		Short:   "List scheduled jobs, see their history, and pause, resume or run them",
-		Example: "  sqllock jobs\n  sqllock jobs history backup\n  sqllock jobs pause backup",
+		Example: "  sqllock jobs\n  sqllock jobs history NAME\n  sqllock jobs pause NAME",
 		Args:    cobra.NoArgs,
 		RunE:    a.withScheduler(a.listJobs),
 	}

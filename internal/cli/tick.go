@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,11 +38,12 @@ func specNearNow(spec string) (string, error) {
 
 func namesZone(spec string) bool { return strings.Contains(spec, "TZ=") }
 
-// jobName keeps apart lines that share a key. It leaves the command out, which a
-// shell may expand differently on each host.
+// jobName keeps apart lines that share a key. It leaves out what may differ between
+// hosts: the zone's name, and the command, which a shell has expanded.
 func (r *runner) jobName() string {
-	sum := sha256.Sum256([]byte(strings.ToLower(strings.Join(strings.Fields(r.flags.schedule), " "))))
-	return fmt.Sprintf("%s-%x", r.key, sum[:6])
+	fields := slices.DeleteFunc(strings.Fields(r.flags.schedule), namesZone)
+	sum := sha256.Sum256([]byte(r.key + "\x00" + strings.ToLower(strings.Join(fields, " "))))
+	return fmt.Sprintf("%s-%x", strings.ToValidUTF8(r.key[:min(len(r.key), 200)], ""), sum[:6])
 }
 
 func (r *runner) onTick(ctx context.Context, db dburl.Database, locker *lock.Locker, spec string) error {
