@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -54,7 +55,7 @@ func TestLongTransactionOfTheSameLeaseIsNotEnded(t *testing.T) {
 		tx := guarded(both.Context(), t, c)
 		var waiting []<-chan error
 		for _, lease := range []*lock.Lease{outer, again, both} {
-			waiting = append(waiting, background(func() error { return guard(lease.Context(), c) }))
+			waiting = append(waiting, await.Go(func() error { return guard(lease.Context(), c) }))
 		}
 		awaitBlocked(t, observer, tg.Kind, 3)
 		time.Sleep(ttl + time.Second) // nothing is to happen
@@ -73,7 +74,7 @@ func TestWaitingGuardHearsOfTheLoss(t *testing.T) {
 		c := tg.Connect(t)
 		lease := acquire(bounded(t), t, c.Locker(t), key)
 		tx := guarded(lease.Context(), t, c)
-		done := background(func() error { return guard(lease.Context(), c) })
+		done := await.Go(func() error { return guard(lease.Context(), c) })
 		awaitBlocked(t, tg.ForQueries().Connect(t), tg.Kind, 1)
 		require.NoError(t, lease.Release(t.Context()))
 		require.ErrorIs(t, <-done, lock.ErrLost)
@@ -95,7 +96,7 @@ func TestSaturatedPool(t *testing.T) {
 		lease := acquire(bounded(t), t, c.Locker(t, lock.WithTTL(ttl)), key)
 		var waiting []<-chan error
 		for range 8 {
-			waiting = append(waiting, background(func() error { return guard(lease.Context(), c) }))
+			waiting = append(waiting, await.Go(func() error { return guard(lease.Context(), c) }))
 		}
 		for _, done := range waiting {
 			require.NoError(t, <-done)

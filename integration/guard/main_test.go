@@ -91,12 +91,6 @@ func guard(ctx context.Context, c target.Client) error {
 	return tx.Commit()
 }
 
-func background(fn func() error) <-chan error {
-	done := make(chan error, 1)
-	go func() { done <- fn() }()
-	return done
-}
-
 // awaitBlocked returns when n guards are waiting in the server. SQLite cannot tell.
 func awaitBlocked(t *testing.T, c target.Client, kind servers.Kind, n int64) {
 	t.Helper()

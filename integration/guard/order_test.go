@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/fence"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
@@ -149,10 +150,10 @@ func releaseBeforeCommit(t *testing.T, tg target.Target, observer target.Client,
 	tx, err := a.deposit(ctx, first.Context())
 	require.NoError(t, err)
 	defer tx.rollback()
-	released := background(func() error { return first.Release(ctx) }) // on SQLite it waits for the commit
+	released := await.Go(func() error { return first.Release(ctx) }) // on SQLite it waits for the commit
 
 	failures := 0
-	second := background(func() error {
+	second := await.Go(func() error {
 		return l.Do(ctx, key, func(held context.Context) error {
 			for ; ; failures++ {
 				tx, err := a.deposit(ctx, held)
