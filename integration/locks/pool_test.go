@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
 )
@@ -127,4 +128,18 @@ func TestTryWithoutRoomIsFull(t *testing.T) {
 		require.NoError(t, lease.Release(t.Context()))
 		require.NoError(t, await.Value(t, waiter))
 	})
+}
+
+// It is not parallel, as thousands of locks would slow the tests that have short TTLs.
+func TestAdvisoryLocksLeaveRoomInTheLockTable(t *testing.T) {
+	c := target.On(t, "advisory", servers.Start(t, servers.Postgres)).Connect(t)
+	l := c.Locker(t)
+	limit := c.Int(t, "SELECT current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int / 8")
+	first := acquire(t, l, "0")
+	for i := range limit - 1 {
+		acquire(t, l, fmt.Sprint(i+1))
+	}
+	requireOnly(t, l.TryDo(t.Context(), "one more", nothing), lock.ErrFull)
+	require.NoError(t, first.Release(t.Context()))
+	require.NoError(t, l.TryDo(t.Context(), "one more", nothing))
 }
