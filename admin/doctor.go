@@ -107,11 +107,11 @@ var releaseNumber = regexp.MustCompile(`^(\d+)\.?(\d*)`)
 
 // server uses a plain transaction, which a replica too will answer.
 func server(ctx context.Context, s *store.Store) ([]Finding, error) {
-	tx, err := s.BeginTx(ctx, sql.LevelDefault)
+	tx, end, err := s.BeginTx(ctx, sql.LevelDefault)
 	if err != nil {
 		return nil, err
 	}
-	defer tx.Close()
+	defer end()
 	if err := s.Vet(ctx, s.In(tx)); errors.Is(err, store.ErrLookalike) { // the replica check reports any other
 		return nil, err
 	}

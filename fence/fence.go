@@ -10,11 +10,10 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 )
@@ -45,7 +44,7 @@ func Guard(ctx context.Context, db *sqldb.DB, tx sqldb.Tx) error {
 	if err != nil {
 		return err
 	}
-	return txscope.LockIn(ctx, store.Of(db), tx, txscope.Written(keys), time.Time{}, func(tx fencerow.Tx) error { return tx.Guard(ctx, keys) })
+	return txn.LockIn(ctx, store.Of(db), tx, keys, false)
 }
 
 // An Option configures [Do].
@@ -58,12 +57,13 @@ type config struct{ isolation sql.IsolationLevel }
 func WithIsolation(level sql.IsolationLevel) Option { return func(c *config) { c.isolation = level } }
 
 // Do begins a transaction, guards it with the leases in ctx, calls fn and commits.
-// An error or a panic rolls back. After a deadlock, a serialization failure or a
-// stale snapshot it runs fn again, up to 20 times, so fn should do nothing
-// outside the transaction.
+// An error or a panic rolls back. fn may be called again, after a deadlock, a
+// serialization failure, a stale snapshot or a long wait for another key, so it should
+// do nothing outside the transaction.
 //
 // If ctx is already inside a transaction that sqllock began on db, Do guards that
-// one and runs fn once, in a savepoint of it.
+// one and runs fn once, in a savepoint of it. It returns an error if that transaction
+// has been rolled back.
 func Do(ctx context.Context, db *sqldb.DB, fn func(context.Context, *sql.Tx) error, opts ...Option) error {
 	keys, err := fencerow.KeysOf(ctx)
 	if err != nil {
@@ -73,13 +73,7 @@ func Do(ctx context.Context, db *sqldb.DB, fn func(context.Context, *sql.Tx) err
 	for _, o := range opts {
 		o(&c)
 	}
-	err = txscope.Section{
-		Store:     store.Of(db),
-		Isolation: c.isolation,
-		Names:     txscope.Written(keys),
-		Lock:      func(ctx context.Context, tx fencerow.Tx) error { return tx.Guard(ctx, keys) },
-		Run:       fn,
-	}.Do(ctx)
+	err = txn.Call{Store: store.Of(db), Kind: txn.Fence, Isolation: c.isolation, Keys: keys, Func: fn}.Do(ctx)
 	if err == nil || errors.Is(err, lock.ErrLost) || ctx.Err() == nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/strategies/uniquekey"
@@ -50,7 +50,7 @@ func Retryable(err error) error {
 // The result is stored even if ctx has ended. If it cannot be stored, Do returns
 // it together with an error that wraps ErrUnknownOutcome.
 func (g *Guard) Do(ctx context.Context, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
-	if err := txscope.RefuseSecondWriter(ctx, g.store); err != nil {
+	if err := txn.Aside(ctx, g.store); err != nil {
 		return Result{}, err
 	}
 	return g.run(ctx, req, opts, false, func(ctx context.Context, c *call) (value []byte, other *row, err error) {
@@ -92,7 +92,7 @@ func (c *call) holding(ctx context.Context, key string, fn func(context.Context)
 	ran := false
 	lockErr := locker.TryDo(ctx, key, func(inner context.Context) error {
 		// The work must find the caller's own lease in its context, not ours.
-		ran, err = true, fn(context.WithValue(inner, held.ContextKey{}, ctx.Value(held.ContextKey{})))
+		ran, err = true, fn(context.WithValue(inner, held.LeaseKey{}, held.LeaseOf(ctx)))
 		return nil
 	}, lock.WithTTL(c.config.ttl), lock.WithLogger(c.config.logger))
 	switch {

@@ -148,6 +148,7 @@ type call struct {
 	label     string
 	owner     string
 	looked    time.Time // for a frozen transaction
+	discarded time.Time // its last run that lost a race
 	flight    *flight
 	foreign   bool // in a transaction of the caller's
 }
@@ -216,6 +217,10 @@ func (c *call) resolve(ctx context.Context, try attempt) ([]byte, Outcome, error
 		value, other, err := c.alone(ctx, try)
 		if err == nil && other != nil && other.brief && c.matches(other) {
 			other, err = c.readLarge(ctx)
+		}
+		// The server may still be rolling back the call's own earlier run, which is no duplicate.
+		if other == uncommitted && c.discarded.Add(c.config.ttl).After(giveUp) {
+			giveUp = c.discarded.Add(c.config.ttl)
 		}
 		switch {
 		case errors.Is(err, ErrUnknownOutcome):

@@ -82,7 +82,8 @@ func (x *exchange) readBody() *Problem {
 // parsed there changes no other copy.
 func (x *exchange) view(ctx context.Context) (r *http.Request, done func()) {
 	r = x.r.WithContext(ctx)
-	if x.r.Form != nil || x.r.PostForm != nil { // parsing a multipart form adds to them
+	// Parsing a multipart form adds to the first two, and a handler may be run again.
+	if x.r.Form != nil || x.r.PostForm != nil || x.inTx {
 		r = x.r.Clone(ctx)
 	}
 	if x.body != nil && x.r.Body != http.NoBody {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"sync"
+
+	"github.com/sqllock/sqllock/internal/held"
 )
 
 type verdictKey struct{}
@@ -13,6 +15,7 @@ type verdict struct {
 	mu       sync.Mutex
 	failure  error
 	harmless bool
+	undo     []func()
 }
 
 func (v *verdict) read() (harmless bool, failure error) {
@@ -22,7 +25,7 @@ func (v *verdict) read() (harmless bool, failure error) {
 }
 
 func pronounce(ctx context.Context, fn func(*verdict)) {
-	if v, ok := ctx.Value(verdictKey{}).(*verdict); ok {
+	if v, ok := held.Value[*verdict](ctx, verdictKey{}); ok {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		fn(v)
@@ -42,7 +45,8 @@ func NothingHappened(ctx context.Context) {
 // [Problem]. [Guard.TxMiddleware] rolls back. Under [Guard.Middleware] the outcome
 // is unknown, unless [NothingHappened] was called.
 //
-// It is meant for adapters to frameworks whose handlers return errors. It does
+// If err is a deadlock or a serialization failure, TxMiddleware runs the handler again.
+// It cannot otherwise see one that a statement of the handler's own has met. Fail does
 // nothing if err is nil, or if ctx is not that of a guarded request.
 func Fail(ctx context.Context, err error) {
 	pronounce(ctx, func(v *verdict) {

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/lock"
 )
 
@@ -30,6 +30,9 @@ func (g *Guard) Middleware(scope func(*http.Request) string, opts ...Option) fun
 // TxMiddleware is Middleware as [Guard.DoTx] would do it. The handler writes
 // through [TxFrom], and its response is sent only after the commit. A status of
 // 400 or above rolls back and frees the key, and so does writing nothing.
+//
+// The handler may be run more than once, as DoTx's function may. Each run is given the
+// request as it first was, and the client sees only the last run's response.
 func (g *Guard) TxMiddleware(scope func(*http.Request) string, opts ...Option) func(http.Handler) http.Handler {
 	return g.middleware(scope, opts, true)
 }
@@ -66,7 +69,7 @@ type exchange struct {
 	r         *http.Request
 	body      *spool    // nil until it has been read in full
 	rec       *recorder // nil until the handler is called
-	verdict   verdict
+	verdict   *verdict  // of the handler's latest run
 	keyless   bool
 	replaying turn // held while a large stored response is in memory
 	// defaultFingerprint is set under WithFingerprint, for a key that was stored without it.
@@ -79,7 +82,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.next.ServeHTTP(w, r)
 		return
 	}
-	x := &exchange{handler: h, w: w, r: r}
+	x := &exchange{handler: h, w: w, r: r, verdict: &verdict{}}
 	defer x.close()
 	req, refusal := x.identify()
 	switch x.keyless = req.Key == ""; {
@@ -121,7 +124,7 @@ func (x *exchange) run(req Request) (Result, error) {
 			return nil, err
 		}
 		// A transaction must not wait for those who may need its connection.
-		if size := x.rec.body.size; size > largeBody && size <= maxStored && !txscope.Inside(ctx, x.guard.store) {
+		if size := x.rec.body.size; size > largeBody && size <= maxStored && !txn.Inside(ctx, x.guard.store) {
 			waiting, stop := context.WithTimeout(ctx, storingPatience)
 			defer stop()
 			_ = storing.take(waiting, storingTurns) // storing the response matters more than memory
@@ -129,15 +132,17 @@ func (x *exchange) run(req Request) (Result, error) {
 		return x.rec.encode(), nil
 	}
 	if x.keyless { // the handler still expects its transaction
-		return Result{}, (&call{Guard: x.guard, config: x.config}).transact(ctx, func(ctx context.Context, _ *sql.Tx) (bool, error) {
+		run := txn.Call{Store: x.guard.store, Kind: txn.Request, Isolation: x.config.isolation, Discard: x.discard}
+		run.Func = func(ctx context.Context, _ *sql.Tx) error {
 			_, err := serve(ctx)
-			return true, err
-		})
+			return err
+		}
+		return Result{}, run.Run(ctx)
 	}
 	opts := []Option{func(c *config) error {
 		*c = x.config // applying the options for each request would give a hook a new queue each time
-		c.otherPayload = x.defaultFingerprint
-		if !txscope.Inside(ctx, x.guard.store) {
+		c.otherPayload, c.discard = x.defaultFingerprint, x.discard
+		if !txn.Inside(ctx, x.guard.store) {
 			c.admitLarge = func() error { return x.awaitReplay(begin) }
 		}
 		if c.recoverHTTP != nil {
@@ -153,8 +158,15 @@ func (x *exchange) run(req Request) (Result, error) {
 
 // serve calls the handler, and returns nil if its response is to be stored.
 func (x *exchange) serve(ctx context.Context) error {
+	if x.rec != nil { // discard has kept it
+		return errAnswered
+	}
 	x.rec = newRecorder(x.w, !x.inTx)
-	r, done := x.view(context.WithValue(ctx, verdictKey{}, &x.verdict))
+	ctx = context.WithValue(ctx, verdictKey{}, x.verdict)
+	if x.inTx {
+		ctx = &rewinder{Context: ctx}
+	}
+	r, done := x.view(ctx)
 	defer done()
 	x.next.ServeHTTP(x.rec, r)
 
@@ -244,7 +256,7 @@ func (x *exchange) explain(err error) *Problem {
 		p = noResponse
 	case x.keyless && served && store.Is(err, store.Broken): // it may have committed, and no key would stop a retry
 		p = unknownOutcome
-	case !served || errors.Is(err, errSpool) || errors.Is(err, lock.ErrUnavailable) || errors.Is(err, lock.ErrLost) || store.Is(err, store.Conflict):
+	case !served || errors.Is(err, errSpool) || errors.Is(err, lock.ErrUnavailable) || errors.Is(err, lock.ErrLost) || lostRace(err):
 		p = unavailable
 	}
 	return p.because(cmp.Or(failure, err))

@@ -2,13 +2,16 @@
 -- The advisory lock turns away a duplicate that would wait for an uncommitted row.
 -- With a ttl, a shared one gives the transaction's deadline, as frozen.go explains.
 -- An effect may follow at once, so the commit must reach the disk.
+-- Reading the row first spares a losing upsert, but under SERIALIZABLE it would
+-- make requests with other keys abort each other.
 WITH clock AS MATERIALIZED (
     SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now,
            CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END
 )
 INSERT INTO sqllock_requests AS r (request_key, payload_hash, owner, state, result, expire_time)
 SELECT :key::bytea, :hash::bytea, :owner::text, :state::text, convert_to(now || ' ', 'UTF8') || :note::bytea, now + :keep::bigint FROM clock
-WHERE CASE WHEN (SELECT expire_time FROM sqllock_requests WHERE request_key = :key) > now THEN false
+WHERE CASE WHEN CASE WHEN current_setting('transaction_isolation') <> 'serializable'
+                     THEN (SELECT expire_time FROM sqllock_requests WHERE request_key = :key) > now END THEN false
            WHEN NOT pg_try_advisory_xact_lock(:lock_id::bigint) THEN false
            WHEN :ttl::bigint = 0 THEN true
            ELSE pg_advisory_xact_lock_shared(:tag::int, ((now + :ttl) / 100000 % 2147483648)::int) IS NOT NULL END
@@ -28,6 +31,19 @@ WHERE request_key = :key AND expire_time > (extract(epoch FROM statement_timesta
 UPDATE sqllock_requests
 SET state = 'done', result = :result, expire_time = (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + :keep::bigint
 WHERE request_key = :key AND owner = :owner AND state <> 'done';
+
+-- name: conclude_in(key, owner, result, keep)
+-- An upsert finds the row without the predicate lock that an UPDATE takes. If the
+-- claim has gone, it leaves a row that has expired, and counts none.
+WITH stored AS (
+    INSERT INTO sqllock_requests AS r (request_key, payload_hash, owner, state, result, expire_time)
+    VALUES (:key::bytea, '', :owner::text, 'done', :result::bytea, 0)
+    ON CONFLICT (request_key) DO UPDATE
+    SET state = 'done', result = excluded.result, expire_time = (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + :keep::bigint
+    WHERE r.owner = excluded.owner AND r.state <> 'done'
+    RETURNING expire_time
+)
+SELECT FROM stored WHERE expire_time > 0;
 
 -- name: abandon(key, owner, keep)
 UPDATE sqllock_requests SET state = 'unknown', expire_time = (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + :keep::bigint

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/store"
 )
 
@@ -29,7 +30,7 @@ type idKey struct{}
 // same in every retry. Send it along with an outside effect, so that a [Recovery] can
 // look the effect up. It returns "" outside a request.
 func IDFrom(ctx context.Context) string {
-	if c, ok := ctx.Value(idKey{}).(*call); ok {
+	if c, ok := held.Value[*call](ctx, idKey{}); ok {
 		return c.id()
 	}
 	return ""

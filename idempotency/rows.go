@@ -27,6 +27,7 @@ var (
 	readLatest = statement("read_latest", dialect.InsertID)
 	present    = statement("present", dialect.DirtyReads)
 	conclude   = statement("conclude")
+	concludeIn = statement("conclude_in", dialect.PredicateLocks)
 	abandon    = statement("abandon")
 	forget     = statement("forget")
 )
@@ -176,6 +177,15 @@ func (c *call) claim(ctx context.Context, q store.Querier, s state) (*row, error
 // conclude reports whether the row was still owner's and not yet done.
 func (c *call) conclude(ctx context.Context, q store.Querier, owner string, result []byte) (bool, error) {
 	r, err := q.Exec(ctx, conclude, c.key[:], owner, result, c.config.retention.Microseconds())
+	return r.Rows > 0, err
+}
+
+// concludeIn is conclude for the call's own row, in the transaction that claimed it.
+func (c *call) concludeIn(ctx context.Context, q store.Querier, result []byte) (bool, error) {
+	if !concludeIn.In(c.store.Dialect()) {
+		return c.conclude(ctx, q, c.owner, result)
+	}
+	r, err := q.Exec(ctx, concludeIn, c.key[:], c.owner, result, c.config.retention.Microseconds())
 	return r.Rows > 0, err
 }
 

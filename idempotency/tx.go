@@ -10,24 +10,27 @@ import (
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/sqldb"
 )
 
 // peekTimeout keeps DoIn from waiting for a second connection while it holds one.
 const peekTimeout = 250 * time.Millisecond
 
-type txKey struct{}
+// errDuplicate rolls back a transaction that has found another's row.
+var errDuplicate = errors.New("sqllock: the key has been claimed")
 
 // TxFrom returns the transaction of [Guard.TxMiddleware] or [Guard.DoTx].
-func TxFrom(ctx context.Context) (*sql.Tx, bool) {
-	tx, ok := ctx.Value(txKey{}).(*sql.Tx)
-	return tx, ok
-}
+func TxFrom(ctx context.Context) (*sql.Tx, bool) { return txn.From(ctx, txn.Request) }
 
 // DoTx calls fn in a transaction, and commits its writes together with the key
 // and the result. An error, a panic or a crash leaves nothing behind, so a retry
 // is always safe: it runs afresh, or is given the stored result.
+//
+// fn may be called more than once. After a deadlock, a serialization failure, a stale
+// snapshot or a long wait for a lock, the transaction is rolled back and starts again.
+// So fn should only write to it. For any other effect use [Guard.Do] or sqllock.Outside
+// with fn's context, after which fn is not called again.
 //
 // If the host freezes or vanishes, the first retry after one TTL ends its
 // transaction. One that is only slow is left alone.
@@ -35,24 +38,16 @@ func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, 
 	return g.run(ctx, req, opts, false, func(ctx context.Context, c *call) (value []byte, other *row, err error) {
 		backoff := pause.Backoff{Max: 20 * time.Millisecond}
 		for {
-			started := false
-			if other, err = c.peek(ctx); err == nil && (other == nil || c.mayRetry(other)) {
-				value, other, err = c.inNewTransaction(ctx, func(ctx context.Context, tx *sql.Tx) ([]byte, error) {
-					started = true
-					return fn(ctx, tx)
-				})
+			other, err = c.peek(ctx)
+			if err == nil && (other == nil || c.mayRetry(other)) {
+				value, other, err = c.inNewTransaction(ctx, fn)
 			}
-			switch {
-			case err == nil && other != nil && other != uncommitted && other.state == running: // by Do, which may have died
-				if other, err = c.inquire(ctx, other); err != nil || other != nil && !c.mayRetry(other) {
-					return nil, other, err
-				}
-			case err == nil:
-				return value, other, nil
-			case !started && store.Is(err, store.LockTimeout):
-				return nil, uncommitted, nil
-			case started || !store.Is(err, store.Conflict):
-				return nil, nil, err
+			if err != nil || other == nil || other == uncommitted || other.state != running {
+				return value, other, err
+			}
+			other, err = c.inquire(ctx, other) // it is Do's, which may have died
+			if err != nil || other != nil && !c.mayRetry(other) {
+				return nil, other, err
 			}
 			if err := backoff.Wait(ctx); err != nil {
 				return nil, nil, err
@@ -64,26 +59,37 @@ func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, 
 func (c *call) inNewTransaction(ctx context.Context, fn func(context.Context, *sql.Tx) ([]byte, error)) (value []byte, other *row, err error) {
 	stop := func() {}
 	defer func() { stop() }() // after the commit, which can be slow too
-	err = c.transact(ctx, func(ctx context.Context, tx *sql.Tx) (commit bool, err error) {
-		value, other, err = c.within(ctx, c.store.In(tx), func(ctx context.Context) ([]byte, error) {
-			stop = c.showLife()
-			return fn(ctx, tx)
-		})
-		return other == nil, err
-	})
-	return value, other, err
+	run := txn.Call{Store: c.store, Kind: txn.Request, Isolation: c.config.isolation, Discard: c.discard}
+	run.First = func(ctx context.Context, tx *sql.Tx) (err error) {
+		other, err = c.claimIn(ctx, c.store.In(tx))
+		if store.Is(err, store.LockTimeout) {
+			other = uncommitted
+		}
+		if other != nil {
+			return errDuplicate
+		}
+		return err
+	}
+	run.Func = func(ctx context.Context, tx *sql.Tx) (err error) {
+		stop()
+		stop = c.showLife()
+		value, err = c.executeIn(ctx, c.store.In(tx), func(ctx context.Context) ([]byte, error) { return fn(ctx, tx) })
+		return err
+	}
+	switch err = run.Run(ctx); {
+	case errors.Is(err, errDuplicate):
+		return nil, other, nil
+	case err != nil:
+		return nil, nil, err
+	}
+	return value, nil, nil
 }
 
-func (c *call) transact(ctx context.Context, fn func(context.Context, *sql.Tx) (commit bool, err error)) error {
-	ctx, tx, err := txscope.Begin(ctx, c.store, c.config.isolation)
-	if err != nil {
-		return err
+func (c *call) discard() {
+	c.discarded = time.Now()
+	if c.config.discard != nil {
+		c.config.discard()
 	}
-	defer tx.Close()
-	if commit, err := fn(context.WithValue(ctx, txKey{}, tx.SQL), tx.SQL); err != nil || !commit {
-		return err
-	}
-	return tx.Commit(ctx)
 }
 
 // DoIn is DoTx inside a transaction of the caller's, which fn writes through.
@@ -106,7 +112,11 @@ func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(cont
 				return nil, other, nil
 			}
 		}
-		return c.within(ctx, c.store.In(tx), fn)
+		if other, err = c.claimIn(ctx, c.store.In(tx)); other != nil || err != nil {
+			return nil, other, err
+		}
+		value, err = c.executeIn(ctx, c.store.In(tx), fn)
+		return value, nil, err
 	})
 }
 
@@ -120,30 +130,33 @@ func (c *call) later(fn func(context.Context)) {
 	})
 }
 
-// within claims the key as unknown, which is the truth if the transaction is
+// claimIn claims the key as unknown, which is the truth if the transaction is
 // committed before the result is in it.
-func (c *call) within(ctx context.Context, q store.Querier, fn func(context.Context) ([]byte, error)) ([]byte, *row, error) {
-	other, err := c.claim(ctx, q, unknown)
-	if c.mayRetry(other) {
-		if err = c.forget(ctx, q, other.owner); err == nil {
-			other, err = c.claim(ctx, q, unknown)
-		}
+func (c *call) claimIn(ctx context.Context, q store.Querier) (other *row, err error) {
+	other, err = c.claim(ctx, q, unknown)
+	if !c.mayRetry(other) {
+		return other, err
 	}
-	if other != nil || err != nil {
-		return nil, other, err
+	if err := c.forget(ctx, q, other.owner); err != nil {
+		return nil, err
 	}
+	return c.claim(ctx, q, unknown)
+}
+
+// executeIn calls fn, and stores its result in the transaction that has claimed the key.
+func (c *call) executeIn(ctx context.Context, q store.Querier, fn func(context.Context) ([]byte, error)) ([]byte, error) {
 	c.starting()
 	value, err := fn(c.attach(ctx))
 	if err = cmp.Or(err, checkSize(value)); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	ours, err := c.conclude(ctx, q, c.owner, value)
+	ours, err := c.concludeIn(ctx, q, value)
 	if errors.Is(err, sql.ErrTxDone) || err == nil && !ours {
 		// InnoDB carries on in autocommit after it has rolled back a deadlock's victim.
 		err = errors.New("sqllock: the transaction ended before the result was stored; the function must not end it, nor hide an error that did")
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return value, nil, nil
+	return value, nil
 }

@@ -21,7 +21,7 @@ type attempt struct {
 	cancel context.CancelCauseFunc
 	start  time.Time
 
-	waitLimit time.Duration  // the caller's, unless a transaction's locks shorten it
+	waitLimit time.Duration  // the caller's, unless a transaction shortens it
 	held      []driver.Grant // by the context and by this attempt so far
 	last      *hold          // the newest that this attempt acquired
 	with      driver.Grant   // one that will be released along with the next
@@ -30,6 +30,7 @@ type attempt struct {
 
 	// These are set inside a transaction that sqllock began.
 	keeper *keeper
+	ahead  bool     // it takes a wanted key for a run that has yet to begin
 	asking []string // the keys that it is taking for the transaction
 	taken  []*use   // the transaction's uses of those that it has got
 }
@@ -68,6 +69,13 @@ func (a *attempt) run(ctx, waiting context.Context) error {
 	}
 	a.ctx, a.cancel = context.WithCancelCause(waiting)
 	defer a.cancel(nil)
+	tx, err := a.transaction(encoded)
+	if err != nil {
+		return err
+	}
+	if tx != nil { // no wait outlasts the rollback
+		defer context.AfterFunc(tx.RolledBack(), func() { a.cancel(context.Cause(tx.RolledBack())) })()
+	}
 
 	l.mu.Lock()
 	if l.closed {
@@ -80,7 +88,7 @@ func (a *attempt) run(ctx, waiting context.Context) error {
 			a.held = append(a.held, u.grant)
 		}
 	}
-	a.joinTransaction()
+	a.findKeeper(tx)
 	l.mu.Unlock()
 
 	for _, key := range encoded {
@@ -98,11 +106,14 @@ func (a *attempt) run(ctx, waiting context.Context) error {
 	}
 
 	l.mu.Lock()
+	if gotAll {
+		a.shareToken()
+	}
 	if err == nil {
 		err = a.complete(ctx)
 	}
-	if err != nil && errors.Is(context.Cause(a.ctx), errFullOfWaiters) {
-		err = errFullOfWaiters
+	if tx != nil && errors.Is(err, context.Canceled) && waiting.Err() == nil {
+		err = context.Cause(a.ctx)
 	}
 	unused := a.leaveTransaction(gotAll)
 	if err != nil {
@@ -119,18 +130,12 @@ func (a *attempt) run(ctx, waiting context.Context) error {
 }
 
 func (a *attempt) add(key string) error {
-	if tx := held.TransactionOf(a.ctx); tx != nil {
-		defer a.watchPool(tx, key)()
+	take := a.reenterOrTake
+	if a.keeper != nil {
+		take = a.takeForTransaction
 	}
-	u, err := a.reenter(key)
-	switch {
-	case u != nil || err != nil:
-	case a.keeper != nil:
-		u, err = a.takeForTransaction(key)
-	default:
-		u, err = a.take(key)
-	}
-	if u != nil {
+	u, err := take(key)
+	if err == nil {
 		a.lease.uses = append(a.lease.uses, u)
 	}
 	return err
@@ -142,18 +147,16 @@ func (a *attempt) complete(ctx context.Context) error {
 	if err := a.ctx.Err(); err != nil {
 		return err
 	}
-	lease.since = time.Now()
 	for _, u := range lease.uses {
 		if u.expire(lease.since); u.err != nil {
 			return u.err
 		}
 	}
-	a.shareToken()
 
 	if !lease.scoped {
 		ctx = context.WithoutCancel(ctx)
 	}
-	lease.ctx, lease.cancel = context.WithCancelCause(context.WithValue(ctx, held.ContextKey{}, (*fenceView)(lease)))
+	lease.ctx, lease.cancel = context.WithCancelCause(context.WithValue(ctx, held.LeaseKey{}, (*fenceView)(lease)))
 	l.leases[lease] = struct{}{}
 	if limit := a.config.maxHold; limit > 0 {
 		lease.maxHold = time.AfterFunc(limit, func() {
@@ -173,6 +176,7 @@ func (a *attempt) complete(ctx context.Context) error {
 // takes the newest of its holds' tokens, which dates from when all were held.
 func (a *attempt) shareToken() {
 	lease := a.lease
+	lease.since = time.Now()
 	if a.last != nil {
 		lease.token = &token{last: a.last, since: lease.since, drawing: make(chan struct{}, 1)}
 	}

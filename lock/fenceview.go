@@ -3,6 +3,7 @@ package lock
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/sqllock/sqllock/internal/held"
 )
@@ -12,26 +13,24 @@ type fenceView Lease
 
 func (v *fenceView) Keys() (keys []held.Key) {
 	for l := (*Lease)(v); l != nil; l = l.outer {
-		keys = append(keys, l.ownKeys()...)
+		for _, u := range l.uses {
+			keys = append(keys, u.heldKey())
+		}
 	}
 	return keys
 }
 
-func (l *Lease) ownKeys() []held.Key {
-	keys := make([]held.Key, len(l.uses))
-	for i, u := range l.uses {
-		keys[i] = held.Key{
-			Name:   u.key,
-			ID:     u.id,
-			TTL:    u.ttl,
-			Shared: u.place.mode == shared,
-			Permit: u.place.mode == permit,
-			Grant:  u.grant,
-			Fenced: &u.fenced,
-			Holder: fenceHolder{u},
-		}
+func (u *use) heldKey() held.Key {
+	return held.Key{
+		Name:   u.key,
+		ID:     u.id,
+		TTL:    u.ttl,
+		Shared: u.place.mode == shared,
+		Permit: u.place.mode == permit,
+		Grant:  u.grant,
+		Fenced: &u.fenced,
+		Holder: fenceHolder{u},
 	}
-	return keys
 }
 
 type fenceHolder struct{ *use }
@@ -40,6 +39,7 @@ type fenceHolder struct{ *use }
 func (f fenceHolder) Verify() error {
 	f.locker.mu.Lock()
 	defer f.locker.mu.Unlock()
+	f.expire(time.Now())
 	return cmp.Or(f.lease.verifyLocked(), f.err)
 }
 

@@ -52,9 +52,6 @@ type place struct {
 	freed    chan struct{} // signalled when a local permit comes back
 	withdraw func()        // gives up the ticket that it has taken while it waited
 
-	kept   bool     // by a transaction, which has its connection
-	blocks blockage // as a holder
-
 	foundBusy bool      // a permit's slot
 	ticket    *ticket   // if it polls
 	polled    bool      // for the key

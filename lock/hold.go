@@ -22,7 +22,8 @@ type hold struct {
 	token  *token
 	gone   chan struct{} // closed when err is set
 	fenced atomic.Bool   // for package fence
-	// inTransaction means that the grant is a transaction's write lock, and ends with it.
+	// inTransaction means that a transaction's write lock stands in for the grant, which
+	// needs no renewal, and ends with it.
 	inTransaction bool
 
 	sent    time.Time // when the last good renewal was sent; the store counts from later
@@ -40,7 +41,7 @@ func (h *hold) deadline() time.Time { return h.sent.Add(h.ttl * 2 / 3) }
 
 // expire and lose are called with the locker's mutex held.
 func (h *hold) expire(now time.Time) {
-	if h.err != nil || now.Before(h.deadline()) {
+	if h.err != nil || h.inTransaction || now.Before(h.deadline()) {
 		return
 	}
 	err := fmt.Errorf("%w: not renewed for %v of its %v TTL", ErrLost, now.Sub(h.sent).Round(time.Millisecond), h.ttl)

@@ -40,7 +40,7 @@ var errReleased = fmt.Errorf("%w: the lease has been released", ErrLost)
 // FromContext returns the innermost lease of a context from [Locker.Do] or
 // [Lease.Context].
 func FromContext(ctx context.Context) (*Lease, bool) {
-	v, ok := ctx.Value(held.ContextKey{}).(*fenceView)
+	v, ok := held.Value[*fenceView](ctx, held.LeaseKey{})
 	return (*Lease)(v), ok
 }
 
@@ -152,9 +152,6 @@ func (l *Lease) release() (err error) {
 	delete(locker.leases, l)
 	if l.maxHold != nil {
 		l.maxHold.Stop()
-	}
-	if l.keeper != nil {
-		l.keeper.noteReturned(l.uses)
 	}
 	if end := l.endHold; end != nil {
 		defer func() { end(err) }()

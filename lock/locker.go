@@ -53,7 +53,7 @@ type Locker struct {
 	unfreed  int                // holds, live or not, that the driver has not been given back
 	gates    map[string]*gate
 	tickets  map[string]*ticket // by id
-	keepers  map[*held.Transaction]*keeper
+	keepers  map[held.Transaction]*keeper
 	recent   contention
 	streaks  streaks
 	sweeper  *time.Timer
@@ -94,7 +94,7 @@ func New(d driver.Driver, opts ...Option) (*Locker, error) {
 		live:     map[*hold]struct{}{},
 		gates:    map[string]*gate{},
 		tickets:  map[string]*ticket{},
-		keepers:  map[*held.Transaction]*keeper{},
+		keepers:  map[held.Transaction]*keeper{},
 	}, nil
 }
 
@@ -116,7 +116,8 @@ func (l *Locker) TTL() time.Duration { return l.defaults.ttl }
 // admits one such call at a time, so goroutines sharing the context take turns.
 //
 // If ctx is inside a transaction that sqllock began, such as a handler's under
-// TxMiddleware, the lock guards that transaction and is kept until it ends. A
+// TxMiddleware, the lock guards that transaction and is kept until it ends. Rather
+// than wait long, that transaction is rolled back, and run again with the key. A
 // transaction that you began yourself must commit before fn returns, or pass
 // fence.Guard: a lock released before the commit protects nothing.
 func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) error, opts ...Option) error {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/hooks"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/pause"
@@ -17,7 +18,7 @@ const (
 	minTTL = time.Second
 	maxTTL = 24 * time.Hour
 	// forever is the wait of a call that only its context ends.
-	forever time.Duration = -1
+	forever = held.Forever
 )
 
 // An Option configures a call or, given to [New], all of a locker's calls.

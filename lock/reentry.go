@@ -32,19 +32,19 @@ func (a *attempt) enclosing(key string) *use {
 	return nil
 }
 
-// reenter returns nil if the context does not hold key.
-func (a *attempt) reenter(key string) (*use, error) {
-	if a.lease.outer == nil {
-		return nil, nil
+// reenterOrTake gets key from the lease around the call, or else from the driver.
+func (a *attempt) reenterOrTake(key string) (*use, error) {
+	if a.lease.outer != nil {
+		a.locker.mu.Lock()
+		if outer := a.enclosing(key); outer != nil {
+			return a.nest(outer)
+		}
+		a.locker.mu.Unlock()
 	}
-	l := a.locker
-	l.mu.Lock()
-	outer := a.enclosing(key)
-	if outer == nil {
-		l.mu.Unlock()
-		return nil, nil
+	if a.blockedByTransaction() {
+		return a.takeInTransaction(key)
 	}
-	return a.nest(outer)
+	return a.take(key)
 }
 
 // nest makes a use inside outer, and waits for its turn. It is called with the
@@ -67,8 +67,15 @@ func (a *attempt) nest(outer *use) (*use, error) {
 		return u, nil
 	}
 	err := a.takeTurn(outer)
-	u.took = err == nil
-	return u, err
+	if err == nil {
+		u.took = true
+		return u, nil
+	}
+	l.mu.Lock()
+	unused := dropAll([]*use{u})
+	l.mu.Unlock()
+	_ = each(unused, (*hold).free)
+	return nil, err
 }
 
 func (a *attempt) takeTurn(outer *use) error {

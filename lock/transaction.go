@@ -1,75 +1,132 @@
 package lock
 
+// A lock taken inside a transaction that sqllock began belongs to that transaction.
+// The caller only re-enters it, so it outlasts the call, and the next holder sees
+// the commit. The transaction is guarded too, in case the lease is lost first. How
+// long it waits, and what it does then, is for package txn to say.
+
 import (
+	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/hooks"
 	"github.com/sqllock/sqllock/internal/keys"
-	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/tracing"
 )
 
-// A lock taken inside a transaction that sqllock began belongs to that transaction.
-// The caller only re-enters it, so it outlasts the call, and the next holder sees
-// the commit. The transaction is guarded too, in case the lease is lost first.
+var errSecondWriter = fmt.Errorf("%w: SQLite has one writer, and that is the transaction which this call is inside; take the lease with that one's context", ErrUnsupported)
 
-// deadlockWait bounds a wait that is likely to be a deadlock, or cheap to give up.
-// Transactions that take keys one after another cannot deadlock without a wait
-// that is out of sorted order.
-const deadlockWait = 2 * time.Second
-
-// A keeper is one transaction's locks on one locker. The locker's mutex guards it.
-type keeper struct {
-	locker *Locker
-	tx     *held.Transaction
-	owner  *Lease                   // of the kept uses; it is never given to a caller
-	kept   map[string]*use          // by key
-	asking map[string]chan struct{} // closed when the call that is taking the key is over
-	newest *hold
-	// returned is the highest key that is kept although its call has returned.
-	returned string
-	ending   bool
+// transaction returns the one that the call joins, or nil.
+func (a *attempt) transaction(encoded []string) (held.Transaction, error) {
+	tx, outside := held.TransactionOf(a.ctx)
+	usersKey := func(key string) bool { return !strings.HasPrefix(key, keys.Reserved) }
+	if tx == nil || !slices.ContainsFunc(a.lease.keys, usersKey) {
+		return nil, nil
+	}
+	joinable, err := tx.Joinable(a.ctx)
+	switch {
+	case outside && a.writerIsOpen():
+		return nil, errSecondWriter
+	case outside && joinable && a.waitLimit == forever: // the transaction waits with it
+		a.waitLimit = a.config.ttl
+	}
+	if outside {
+		return nil, nil
+	}
+	if !joinable {
+		return nil, err // after a commit, background work holds an ordinary lease
+	}
+	if a.config.wait == forever && !a.ahead {
+		tx.Want(a.wants(encoded))
+	}
+	return tx, nil
 }
 
-// joinTransaction sets a.keeper if the call is in a transaction that is to keep
-// its keys. It is called with the mutex held.
-func (a *attempt) joinTransaction() {
-	l, tx := a.locker, held.TransactionOf(a.ctx)
-	// A permit excludes nobody, and the library's own locks are not the caller's.
-	if tx == nil || a.mode() == permit && !a.blockedByTransaction() || strings.HasPrefix(a.lease.keys[0], keys.Reserved) {
+func (a *attempt) wants(encoded []string) []held.Want {
+	l, c := a.locker, *a.config
+	c.hooks, c.maxHold = hooks.List[Event]{}, 0 // those are for the call that enters it
+	wants := make([]held.Want, len(encoded))
+	for i, name := range encoded {
+		wants[i] = held.Want{Name: name, Exclusive: a.mode() == exclusive, Locker: l}
+		wants[i].Take = func(ctx context.Context, limit time.Duration) (held.Key, error) {
+			return l.takeAhead(ctx, c, name, limit)
+		}
+	}
+	return wants
+}
+
+// takeAhead is held.Want.Take.
+func (l *Locker) takeAhead(ctx context.Context, c config, name string, limit time.Duration) (held.Key, error) {
+	_, key := keys.Decode(name)
+	lease := &Lease{locker: l, config: c, keys: []string{key}, outer: liveOuter(ctx), scoped: true}
+	a := &attempt{locker: l, config: &lease.config, lease: lease, start: time.Now(), waitLimit: limit, ahead: true}
+	waiting, endWait := lease.startSpan(ctx, tracing.LockWait)
+	err := a.run(ctx, waiting)
+	endWait(err)
+	if errors.Is(err, ErrBusy) {
+		return held.Key{}, fmt.Errorf("%w: %s", err, keys.Describe(lease.keys))
+	} else if err != nil {
+		return held.Key{}, err
+	}
+	return a.keptKeys()[0], lease.release()
+}
+
+// findKeeper sets a.keeper, unless tx is nil or has just ended. The mutex is held.
+func (a *attempt) findKeeper(tx held.Transaction) {
+	if tx == nil {
 		return
 	}
+	l := a.locker
 	k := l.keepers[tx]
 	if k == nil {
 		k = &keeper{locker: l, tx: tx, owner: &Lease{locker: l}, kept: map[string]*use{}, asking: map[string]chan struct{}{}}
-		if !tx.Enlist(k) {
-			return // background work has outlived the transaction
+		if tx.Enlist(k) {
+			l.keepers[tx] = k
+		} else {
+			k.ending = true
 		}
-		l.keepers[tx] = k
 	}
-	if k.ending {
-		return
-	}
-	if a.keeper, a.lease.keeper = k, k; k.newest != nil {
-		a.with, a.held = k.newest.grant, append(a.held, k.newest.grant)
+	a.keeper, a.lease.keeper = k, k
+	if k.newest != nil && !k.ending {
+		a.held = append(a.held, k.newest.grant)
+		if a.keeps() {
+			a.with = k.newest.grant
+		}
 	}
 }
 
-func (a *attempt) blockedByTransaction() bool {
+// keeps reports whether the transaction is to keep the call's keys. A permit excludes
+// nobody, so it is kept only where it cannot be given back sooner.
+func (a *attempt) keeps() bool { return a.mode() != permit || a.ahead || a.writerIsOpen() }
+
+func (a *attempt) writerIsOpen() bool {
 	client, ok := a.locker.client.(held.SingleWriter)
 	return ok && client.BlockedBy(a.ctx)
 }
+
+func (a *attempt) blockedByTransaction() bool { return a.keeper != nil && a.writerIsOpen() }
 
 // takeForTransaction re-enters the transaction's hold on key, taking it first if
 // need be. Calls for one key go one at a time: a second that waited at the gate
 // would wait for its own transaction.
 func (a *attempt) takeForTransaction(key string) (*use, error) {
-	l, k := a.locker, a.keeper
+	l, k, keeps := a.locker, a.keeper, a.keeps()
 	l.mu.Lock()
+	if outer := a.enclosing(key); outer != nil && outer.lease.keeper == k {
+		return a.nest(outer)
+	}
+	if !keeps {
+		if kept := k.kept[key]; kept != nil && kept.refs == 1 && kept.place.mode != shared {
+			return a.nest(kept)
+		}
+		l.mu.Unlock()
+		return a.await(key)
+	}
 	for over := k.asking[key]; over != nil; over = k.asking[key] {
 		l.mu.Unlock()
 		select {
@@ -82,17 +139,16 @@ func (a *attempt) takeForTransaction(key string) (*use, error) {
 		l.mu.Lock()
 	}
 	var read []*hold
-	if kept := k.kept[key]; kept != nil && kept.place.mode != exclusive && a.mode() == exclusive && kept.refs == 1 {
+	if kept := k.kept[key]; kept != nil && kept.place.mode != exclusive && a.mode() != kept.place.mode && kept.refs == 1 {
 		read = a.stopKeeping(kept) // its call has returned, and its guard still keeps writers' transactions out
 	} else if kept != nil {
 		return a.nest(kept)
 	}
 	k.asking[key], a.asking = make(chan struct{}), append(a.asking, key)
-	outOfOrder := key <= k.returned
 	l.mu.Unlock()
 	_ = each(read, (*hold).free)
 
-	u, err := a.takeWithoutDeadlock(key, outOfOrder)
+	u, err := a.await(key)
 	if err != nil {
 		return nil, err
 	}
@@ -104,46 +160,31 @@ func (a *attempt) takeForTransaction(key string) (*use, error) {
 // stopKeeping is called with the mutex held, and returns the hold to free.
 func (a *attempt) stopKeeping(u *use) []*hold {
 	k := a.keeper
-	delete(k.kept, u.key)
-	if k.newest == u.hold {
-		k.newest = nil
-		for _, other := range k.kept {
-			k.newest = other.hold
-		}
-	}
+	k.forget(u)
 	if a.last == nil {
-		if a.with = nil; k.newest != nil {
+		a.with = nil
+		if k.newest != nil {
 			a.with = k.newest.grant
 		}
 	}
 	return dropAll([]*use{u})
 }
 
-// takeWithoutDeadlock limits a wait that the caller left open. Keeping locks can
-// close a cycle that the caller's own code does not have, and no database sees it.
-func (a *attempt) takeWithoutDeadlock(key string, outOfOrder bool) (u *use, err error) {
-	take, limit, tx := a.take, a.config.ttl, a.keeper.tx
-	why := "its holder may be waiting for this transaction, which could take all its keys at once with DoAll"
-	switch {
-	case a.blockedByTransaction():
-		take, why = a.takeInTransaction, "its holder cannot release it while this transaction has SQLite's write lock"
-	case !tx.Locking.Load() && !outOfOrder:
-		return a.take(key)
-	case outOfOrder || tx.Reruns:
-		limit = deadlockWait + pause.Jitter(deadlockWait/4)
+// await has the transaction limit a wait that the caller left open.
+func (a *attempt) await(key string) (u *use, err error) {
+	if a.config.wait != forever || a.ahead {
+		return a.reenterOrTake(key)
 	}
-	if a.config.wait != forever {
-		return take(key)
-	}
-	a.waitLimit = time.Since(a.start) + limit
-	defer func() { a.waitLimit = forever }()
-	switch u, err = take(key); {
-	case errors.Is(err, ErrBusy):
-		err = fmt.Errorf("%w, and %s; %w", err, why, held.ErrRunAgain)
-	case errors.Is(err, ErrLost):
-		// With forupdate the database does see the cycle, and ends one side's locks.
-		err = fmt.Errorf("%w; %w", err, held.ErrRunAgain)
-	}
+	whole := a.ctx
+	defer func() { a.ctx, a.waitLimit = whole, forever }()
+	err = a.keeper.tx.Await(whole, key, a.config.ttl, func(ctx context.Context, limit time.Duration) (err error) {
+		a.ctx, a.waitLimit = ctx, limit
+		if limit != forever {
+			a.waitLimit += time.Since(a.start)
+		}
+		u, err = a.reenterOrTake(key)
+		return err
+	})
 	return u, err
 }
 
@@ -166,15 +207,27 @@ func (a *attempt) takeInTransaction(key string) (*use, error) {
 	return nil, ErrBusy
 }
 
+// keptKeys returns the call's keys as the transaction holds them, which outlasts the call.
+func (a *attempt) keptKeys() []held.Key {
+	kept := make([]held.Key, len(a.lease.uses))
+	for i, u := range a.lease.uses {
+		for u.lease != a.keeper.owner && u.outer != nil {
+			u = u.outer
+		}
+		kept[i] = u.heldKey()
+	}
+	return kept
+}
+
 func (a *attempt) guardTransaction() error {
-	if a.mode() == permit {
+	if a.mode() == permit || a.ahead {
 		return nil
 	}
 	var deadline time.Time
 	if a.config.wait != forever {
 		deadline = time.Now().Add(a.remaining(24 * time.Hour))
 	}
-	return a.keeper.tx.Guard(a.ctx, a.lease.ownKeys(), deadline)
+	return a.keeper.tx.Guard(a.ctx, a.keptKeys(), deadline)
 }
 
 // leaveTransaction hands the new holds to the transaction if the call got them all.
@@ -191,54 +244,11 @@ func (a *attempt) leaveTransaction(gotAll bool) (unused []*hold) {
 		return nil
 	}
 	if !gotAll || k.ending {
-		k.loseBound(a.taken)
+		loseUsers(a.taken, true)
 		return dropAll(a.taken)
 	}
 	for _, u := range a.taken {
-		k.kept[u.key], k.newest = u, u.hold
+		k.keep(u)
 	}
 	return nil
-}
-
-// noteReturned is called with the mutex held.
-func (k *keeper) noteReturned(uses []*use) {
-	for _, u := range uses {
-		k.returned = max(k.returned, u.key)
-	}
-}
-
-var errTransactionEnded = fmt.Errorf("%w: on SQLite a lock taken inside a transaction ends with it", ErrLost)
-
-// loseBound tells the callers who still use a hold that cannot outlast the transaction.
-func (k *keeper) loseBound(uses []*use) {
-	for _, u := range uses {
-		if u.inTransaction && u.refs > 1 {
-			u.lose(errTransactionEnded)
-		}
-	}
-}
-
-func (k *keeper) Ending() (lost error) {
-	k.locker.mu.Lock()
-	defer k.locker.mu.Unlock()
-	k.ending = true
-	uses, now := slices.Collect(maps.Values(k.kept)), time.Now()
-	for _, u := range uses {
-		// The write lock stands in for a lease for as long as the transaction is open.
-		if u.expire(now); u.err != nil && !u.inTransaction {
-			lost = u.err
-		}
-	}
-	k.loseBound(uses)
-	return lost
-}
-
-func (k *keeper) Ended() {
-	l := k.locker
-	l.mu.Lock()
-	unused := dropAll(slices.Collect(maps.Values(k.kept)))
-	clear(k.kept)
-	delete(l.keepers, k.tx)
-	l.mu.Unlock()
-	_ = each(unused, (*hold).free) // a failure is logged, and takes nothing from the commit
 }

@@ -75,7 +75,6 @@ func (a *attempt) othersWaitHolding() bool {
 func (a *attempt) throughGate(key string, t *ticket) (*use, error) {
 	l := a.locker
 	p := &place{key: key, mode: a.mode(), permits: a.config.permits, ttl: a.config.ttl, patient: a.waitLimit != 0, queued: t != nil, follows: t != nil && t.waited}
-	p.kept = a.keeper != nil
 	defer func() { // last, so that the hold is renewed meanwhile
 		if p.withdraw != nil {
 			p.withdraw()

@@ -10,6 +10,7 @@ import (
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/scheduler"
+	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/tasks"
 )
 
@@ -18,9 +19,9 @@ type Collector struct {
 	group func(namespace, key string) string
 	all   []prometheus.Collector
 
-	wait, hold, lateness                   *prometheus.HistogramVec
-	attempts, lost, reaped, runs, requests *prometheus.CounterVec
-	held, lastSuccess                      *prometheus.GaugeVec
+	wait, hold, lateness                           *prometheus.HistogramVec
+	attempts, lost, reaped, runs, requests, reruns *prometheus.CounterVec
+	held, lastSuccess                              *prometheus.GaugeVec
 
 	taskTime             *prometheus.HistogramVec
 	taskRuns, taskDeaths *prometheus.CounterVec
@@ -69,6 +70,7 @@ func New(opts ...Option) *Collector {
 	c.taskTime = seconds("task_run_seconds", "Time from the start of an attempt at a task to its end.", "kind")
 	c.taskDeaths = counter("task_deaths_total", "Tasks that were given up.", "kind")
 	c.requests = counter("idempotency_requests_total", "Idempotent calls, by outcome.", "outcome")
+	c.reruns = counter("transaction_reruns_total", "Transactions whose function was called again, by call and cause.", "call", "cause")
 
 	// A counter that first appears at 1 shows no increase.
 	if c.group == nil {
@@ -164,6 +166,9 @@ func (c *Collector) Task(e tasks.Event) {
 
 // Request is a hook for idempotency.WithHook.
 func (c *Collector) Request(o idempotency.Outcome) { c.requests.WithLabelValues(string(o)).Inc() }
+
+// Rerun is a hook for sqldb.WithRerunHook.
+func (c *Collector) Rerun(r sqldb.Rerun) { c.reruns.WithLabelValues(r.Call, r.Cause).Inc() }
 
 // Reaped is a hook for sqldb.WithReapHook.
 func (c *Collector) Reaped(table string, rows int64) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 )
 
 var history = statement("history")
@@ -61,7 +61,7 @@ func (s *Scheduler) control(ctx context.Context, name string, apply func(*state)
 }
 
 func (s *Scheduler) change(ctx context.Context, name string, c change) error {
-	if err := txscope.RefuseSecondWriter(ctx, s.store); err != nil {
+	if err := txn.Aside(ctx, s.store); err != nil {
 		return err
 	}
 	c.key = s.jobKey(name)

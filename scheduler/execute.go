@@ -15,6 +15,7 @@ import (
 	"github.com/sqllock/sqllock/internal/loops"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/reap"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/internal/work"
 	"github.com/sqllock/sqllock/tracing"
 )
@@ -143,6 +144,9 @@ func (x *execution) supervise(lease context.Context, st *state) (result work.Res
 	}
 
 	attempt := work.Attempt{Timeout: x.job.timeout, Patience: x.ledger.ttl / 3}
+	if x.job.transactional {
+		attempt.Place = &work.Place{Store: x.store, Stopping: x.stopping, Patience: x.ledger.ttl}
+	}
 	if x.abandon {
 		attempt.Abandon = x.work.Done()
 	}
@@ -205,7 +209,7 @@ func (x *execution) finish(lease context.Context, outcome Outcome, took time.Dur
 	if completed && (!x.job.ourTx || outcome != Succeeded) {
 		// Until its transaction is known to have ended, the run's record may still change.
 		if err := x.barrier(lease); err != nil {
-			return fmt.Errorf("%w; its outcome is left for recovery: %w", cmp.Or(x.jobErr, work.ErrInterrupted), err)
+			return fmt.Errorf("%w; its outcome is left for recovery: %w", cmp.Or(x.jobErr, txn.ErrInterrupted), err)
 		}
 	}
 	var text string

@@ -32,8 +32,8 @@ func (c *config) log() *slog.Logger {
 }
 
 // WithWorkers sets how many jobs this instance runs at once. The default is 256.
-// Jobs that hold a transaction are also limited to the pool's size less two, or to
-// 10 if the pool has no limit. A tick that finds no worker waits for one.
+// Jobs and tasks that hold a transaction also share three quarters of the pool's size
+// less one, or 10 connections if it has no limit. A tick that finds no worker waits for one.
 func WithWorkers(n int) Option {
 	return func(c *config) error {
 		if c.workers = n; n < 1 {

@@ -104,7 +104,7 @@ func (s *Scheduler) Add(name, spec string, fn func(context.Context, Run) error, 
 // AddTx adds a job whose writes land exactly once. They commit in tx together
 // with the tick's completion, behind the fence, and another instance redoes a
 // tick that crashed, up to three crashes. fn is also called again after a
-// deadlock or a serialization failure, so it should have no effect outside tx.
+// conflict or a long wait for a lock, so it should have no effect outside tx.
 func (s *Scheduler) AddTx(name, spec string, fn func(context.Context, *sql.Tx, Run) error, opts ...JobOption) error {
 	_, err := s.add(s.inTransaction(&job{name: name}, fn), spec, opts)
 	return err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/sqldb"
 )
 
@@ -83,8 +83,8 @@ func (s *Scheduler) handle(j *job, opts []JobOption) error {
 // If ctx is inside a transaction that sqllock began on the same pool, Schedule is
 // ScheduleIn with that one. The same goes for Unschedule.
 func (s *Scheduler) Schedule(ctx context.Context, e Entry) error {
-	if tx, ok := txscope.Around(ctx, s.store); ok {
-		return s.ScheduleIn(ctx, tx, e)
+	if joined, err := txn.Join(ctx, s.store, func(tx *sql.Tx) error { return s.ScheduleIn(ctx, tx, e) }); joined {
+		return err
 	}
 	return s.changeStored(ctx, e.Name, func(q store.Querier) error { return s.schedule(ctx, q, e) })
 }
@@ -102,8 +102,8 @@ func (s *Scheduler) ScheduleIn(ctx context.Context, tx sqldb.Tx, e Entry) error 
 // A job that was added is also removed from this instance. Any other instance that
 // still has it makes it again.
 func (s *Scheduler) Unschedule(ctx context.Context, name string) error {
-	if tx, ok := txscope.Around(ctx, s.store); ok {
-		return s.UnscheduleIn(ctx, tx, name)
+	if joined, err := txn.Join(ctx, s.store, func(tx *sql.Tx) error { return s.UnscheduleIn(ctx, tx, name) }); joined {
+		return err
 	}
 	added := s.Remove(name) == nil
 	return s.changeStored(ctx, name, func(q store.Querier) error { return s.unschedule(ctx, q, name, added) })

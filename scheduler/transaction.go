@@ -7,7 +7,8 @@ import (
 	"fmt"
 
 	"github.com/sqllock/sqllock/internal/fencerow"
-	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/internal/work"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
@@ -22,45 +23,51 @@ type executionKey struct{}
 // fence.Guard does, and makes the tick's completion a part of it. If it returns
 // an error, roll back and return the error. Once it has been called, the run
 // succeeds if tx commits and not otherwise, whatever the job returns.
-func Complete(ctx context.Context, tx sqldb.Tx) error { return completeIn(ctx, tx, false) }
-
-// completeIn is told whether tx is known to have read nothing yet.
-func completeIn(ctx context.Context, tx sqldb.Tx, fresh bool) error {
+func Complete(ctx context.Context, tx sqldb.Tx) error {
 	x, ok := ctx.Value(executionKey{}).(*execution)
 	if !ok || !x.job.transactional {
 		return errors.New("sqllock: scheduler.Complete needs the context of a job that was added with Transactional")
 	}
 	x.completed.Store(true)
-	err := x.guard(ctx, tx, fresh)
+	keys, err := fencerow.KeysOf(ctx)
 	if err == nil {
-		var r store.Result
-		expires := x.entry.Start.Add(x.config.history).UnixMicro()
-		if r, err = x.store.In(tx).Exec(ctx, complete, []byte(x.entry.key()), x.owner, expires); err == nil && r.Rows == 0 {
-			err = fmt.Errorf("%w: the run is already recorded as over", lock.ErrLost)
-		}
+		err = txn.LockIn(ctx, x.store, tx, keys, false)
+	}
+	if err == nil {
+		err = x.completeIn(ctx, tx)
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", work.ErrInterrupted, err)
+		return fmt.Errorf("%w: %w", txn.ErrInterrupted, err)
 	}
 	return nil
 }
 
-func (s *Scheduler) guard(ctx context.Context, tx sqldb.Tx, fresh bool) error {
-	keys, err := fencerow.KeysOf(ctx)
-	if err != nil {
-		return err
+// completeIn makes the tick's completion a part of tx, which has been guarded.
+func (x *execution) completeIn(ctx context.Context, tx sqldb.Tx) error {
+	x.completed.Store(true)
+	expires := x.entry.Start.Add(x.config.history).UnixMicro()
+	r, err := x.store.In(tx).Exec(ctx, complete, []byte(x.entry.key()), x.owner, expires)
+	if err == nil && r.Rows == 0 {
+		return fmt.Errorf("%w: the run is already recorded as over", lock.ErrLost)
 	}
-	return fencerow.Tx{Store: s.store, Querier: s.store.In(tx), Fresh: fresh}.Guard(ctx, keys)
+	return err
 }
 
 // inTransaction gives j the function fn, in a transaction that completes the tick.
 func (s *Scheduler) inTransaction(j *job, fn func(context.Context, *sql.Tx, Run) error) *job {
-	if j.ourTx, j.transactional = true, true; fn != nil {
-		j.fn = func(ctx context.Context, run Run) error {
-			return work.InTransaction(ctx, s.store,
-				func(ctx context.Context, tx *sql.Tx) error { return completeIn(ctx, tx, true) },
-				func(ctx context.Context, tx *sql.Tx) error { return fn(ctx, tx, run) })
-		}
+	j.ourTx, j.transactional = true, true
+	if fn == nil {
+		return j
+	}
+	j.fn = func(ctx context.Context, run Run) error {
+		x := ctx.Value(executionKey{}).(*execution)
+		return txn.Call{
+			Store: s.store,
+			Kind:  txn.Job,
+			Keys:  held.LeaseOf(ctx).Keys(),
+			First: func(ctx context.Context, tx *sql.Tx) error { return x.completeIn(ctx, tx) },
+			Func:  func(ctx context.Context, tx *sql.Tx) error { return fn(ctx, tx, run) },
+		}.Run(ctx)
 	}
 	return j
 }

@@ -62,6 +62,32 @@ func WithReapHook(fn func(table string, rows int64)) Option {
 	}
 }
 
+// A Rerun says that the function of a transaction that sqllock began is about to be
+// called again, because its last run lost a race and was rolled back.
+type Rerun struct {
+	// Call is "txlock", "fence", "request", "job" or "task".
+	Call string
+	// Run is the number of the run that follows, from 2.
+	Run int
+	// Cause is "busy_key" if the last run gave up on a key, "deadlock", or
+	// "stale_snapshot", which includes a serialization failure.
+	Cause string
+	// Namespace and Key name the lock that it lost on, if it lost on one.
+	Namespace, Key string
+	Err            error
+}
+
+// WithRerunHook calls fn for each [Rerun] of a transaction on this handle. It is called
+// as lock.WithHook describes, so it cannot hold up or end the transaction.
+func WithRerunHook(fn func(Rerun)) Option {
+	return func(o *options) {
+		o.OnRerun = hooks.List[store.Rerun]{}
+		if fn != nil {
+			o.OnRerun.Add(func(r store.Rerun) { fn(Rerun(r)) })
+		}
+	}
+}
+
 // WithLogger sets where the reaper and fence.Guard report. The default is slog.Default.
 func WithLogger(l *slog.Logger) Option { return func(o *options) { o.Logger = l } }
 

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
-	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/pause"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/internal/work"
 	"github.com/sqllock/sqllock/tracing"
 )
@@ -53,6 +53,9 @@ func (l *loop) run(a *attempt, under *life) {
 		return
 	}
 	call := work.Attempt{Timeout: a.handler.timeout, Abandon: l.crew.Working.Done(), Patience: l.ttl / 3, Tracer: l.store.Tracer()}
+	if a.handler.inTx != nil {
+		call.Place = &work.Place{Store: l.store, Stopping: l.crew.Stopping, Patience: l.ttl}
+	}
 	if call.Tracer != nil {
 		call.Span = tracing.Span{Kind: tracing.Task, Namespace: l.namespace, Name: a.task.Kind, Keys: []string{keyOf(a.queue, a.key)},
 			Attempt: a.task.Attempt, Origins: strings.Fields(a.origins)}
@@ -61,9 +64,13 @@ func (l *loop) run(a *attempt, under *life) {
 		if a.handler.inTx == nil {
 			return a.handler.fn(ctx, a.task)
 		}
-		return work.InTransaction(ctx, l.store,
-			func(ctx context.Context, tx *sql.Tx) error { return l.completeIn(ctx, tx, a, under.key) },
-			func(ctx context.Context, tx *sql.Tx) error { return a.handler.inTx(ctx, tx, a.task) })
+		return txn.Call{
+			Store: l.store,
+			Kind:  txn.Task,
+			Keys:  fenceKey(under.key, a.owner),
+			First: func(ctx context.Context, tx *sql.Tx) error { return l.completeIn(ctx, tx, a) },
+			Func:  func(ctx context.Context, tx *sql.Tx) error { return a.handler.inTx(ctx, tx, a.task) },
+		}.Run(ctx)
 	})
 	a.failure, a.took = err, time.Since(began)
 	switch result {
@@ -99,15 +106,11 @@ func fenceKey(lease held.Key, o owner) []held.Key {
 	return []held.Key{lease}
 }
 
-// completeIn guards tx, and has it record the attempt's success. That is a new request
-// row, since a change to the task's own row could conflict with an exchange.
-func (q *Queue) completeIn(ctx context.Context, tx *sql.Tx, a *attempt, lease held.Key) error {
-	in := q.store.In(tx)
-	if err := (fencerow.Tx{Store: q.store, Querier: in, Fresh: true}).Guard(ctx, fenceKey(lease, a.owner)); err != nil {
-		return err
-	}
+// completeIn has tx record the attempt's success. That is a new request row, since a
+// change to the task's own row could conflict with an exchange.
+func (q *Queue) completeIn(ctx context.Context, tx *sql.Tx, a *attempt) error {
 	done := insertion{queue: a.queue, key: a.key, action: complete, terms: terms{Holder: a.owner.holder, Claim: a.owner.claim}.encode()}
-	return q.insert(ctx, in, [][]insertion{{done}}, false)
+	return q.insert(ctx, q.store.In(tx), [][]insertion{{done}}, false)
 }
 
 // endTransaction returns nil once the attempt's transaction can no longer commit. It ends

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/sqldb"
 )
 
@@ -51,7 +51,7 @@ func (q *Queue) Discard(ctx context.Context, kind, key string) error {
 func (q *Queue) changeDead(ctx context.Context, kind, key string, apply func(*state, int64)) error {
 	queue, row, err := q.spell(kind, key)
 	if err == nil {
-		err = txscope.RefuseSecondWriter(ctx, q.store)
+		err = txn.Aside(ctx, q.store)
 	}
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -13,7 +14,7 @@ import (
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/tracing"
 )
@@ -135,8 +136,8 @@ func (t terms) encode() string {
 
 // submit stores rows in the transaction of ours that ctx is inside, or else commits them.
 func (q *Queue) submit(ctx context.Context, rows []insertion) error {
-	if tx, ok := txscope.Around(ctx, q.store); ok {
-		return q.submitIn(ctx, tx, rows)
+	if joined, err := txn.Join(ctx, q.store, func(tx *sql.Tx) error { return q.submitIn(ctx, tx, rows) }); joined {
+		return err
 	}
 	if err := ctx.Err(); err != nil || len(rows) == 0 {
 		return err

@@ -36,7 +36,8 @@ func checkDuration(what string, d time.Duration) error {
 }
 
 // WithWorkers sets how many tasks this instance runs at once. The default is 256. Those
-// of HandleTx are also limited to the pool's size less two, or to 10 if it has no limit.
+// of HandleTx also share, with jobs, three quarters of the pool's size less one, or 10
+// connections if it has no limit.
 func WithWorkers(n int) Option {
 	return func(c *config) error {
 		if c.workers = n; n < 1 {

@@ -101,8 +101,8 @@ func (q *Queue) Handle(kind string, fn func(context.Context, Task) error, opts .
 }
 
 // HandleTx is Handle for a function whose writes land exactly once, since they commit
-// in tx together with the run's completion. fn is also called again after a deadlock
-// or a serialization failure, so it should have no effect outside tx.
+// in tx together with the run's completion. fn is also called again after a conflict
+// or a long wait for a lock, so it should have no effect outside tx.
 func (q *Queue) HandleTx(kind string, fn func(context.Context, *sql.Tx, Task) error, opts ...HandlerOption) error {
 	return q.handle(&handler{kind: kind, inTx: fn}, opts)
 }

@@ -36,6 +36,7 @@ const (
 	Job      Kind = "job"       // an attempt at a tick
 	Task     Kind = "task"      // an attempt at a task
 	Request  Kind = "request"   // an idempotent call
+	Rerun    Kind = "rerun"     // a transaction's second or later run, with its wait for keys
 )
 
 // A Span describes work that is about to begin.
@@ -43,11 +44,12 @@ type Span struct {
 	Kind      Kind
 	Namespace string
 	// Name is a job's name, or a task's kind. A stored schedule has its kind here,
-	// and its name as the key.
+	// and its name as the key. For a rerun it is the cause, as in sqldb.Rerun.
 	Name string
-	// Keys are a lock's or a task's. For a request, it is the id.
+	// Keys are a lock's or a task's. For a request, it is the id, and for a rerun the key
+	// that the last run lost on.
 	Keys []string
-	// Attempt counts from 1, for a job or a task.
+	// Attempt counts from 1, for a job, a task or the runs of a transaction.
 	Attempt int
 	// Tick is a job's scheduled time.
 	Tick time.Time

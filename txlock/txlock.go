@@ -18,28 +18,16 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"time"
 
-	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
-	"github.com/sqllock/sqllock/internal/keyed"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/spans"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/internal/txscope"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/tracing"
 )
-
-// waiters lets one call to Do for a key have a connection at a time. Without it,
-// the callers of one hot key would fill the pool while they wait in the server.
-var waiters keyed.Mutex[queueKey]
-
-type queueKey struct {
-	store *store.Store
-	name  string
-}
 
 // An Option configures a call.
 type Option func(*config)
@@ -58,48 +46,28 @@ func WithNamespace(name string) Option { return func(c *config) { c.namespace = 
 func WithIsolation(level sql.IsolationLevel) Option { return func(c *config) { c.isolation = level } }
 
 // Do begins a transaction, waits for key, calls fn and commits. An error or a
-// panic rolls back. After a deadlock, a serialization failure or a stale snapshot
-// it runs fn again, up to 20 times, so fn should do nothing outside the transaction.
+// panic rolls back. fn may be called again, after a deadlock, a serialization failure,
+// a stale snapshot or a long wait for another key, so it should do nothing outside the
+// transaction.
 //
 // If ctx is already inside a transaction that sqllock began on db, Do locks the
-// key in that one until it ends, and runs fn once, in a savepoint of it.
+// key in that one until it ends, and runs fn once, in a savepoint of it. It
+// returns an error if that transaction has been rolled back.
 func Do(ctx context.Context, db *sqldb.DB, key string, fn func(context.Context, *sql.Tx) error, opts ...Option) error {
-	c, names, err := prepare(db, []string{key}, opts)
+	c, rows, err := prepare(db, []string{key}, opts)
 	if err != nil {
 		return err
 	}
 	s := store.Of(db)
-	return c.traced(ctx, s, tracing.TxLock, []string{key}, func(ctx context.Context) error { return c.do(ctx, s, key, names, fn) })
+	waiting := func(ctx context.Context, wait func(context.Context) error) error {
+		return c.traced(ctx, s, tracing.LockWait, []string{key}, func(ctx context.Context) error { return explain(wait(ctx), key) })
+	}
+	call := txn.Call{Store: s, Kind: txn.TxLock, Isolation: c.isolation, Keys: rows, Waiting: waiting, Func: fn}
+	return c.traced(ctx, s, tracing.TxLock, []string{key}, call.Do)
 }
 
 func (c config) traced(ctx context.Context, s *store.Store, kind tracing.Kind, given []string, fn func(context.Context) error) error {
 	return spans.Around(ctx, s.Tracer(), tracing.Span{Kind: kind, Namespace: c.namespace, Keys: given}, fn)
-}
-
-func (c config) do(ctx context.Context, s *store.Store, key string, names []string, fn func(context.Context, *sql.Tx) error) error {
-	// A caller inside a transaction may hold rows, so only the database, which
-	// detects deadlocks, may keep it waiting.
-	if held.TransactionOf(ctx) == nil {
-		leave, first := waiters.TryLock(queueKey{s, names[0]})
-		if !first {
-			if err := c.traced(ctx, s, tracing.LockWait, []string{key}, func(ctx context.Context) (err error) {
-				leave, err = waiters.Lock(ctx, queueKey{s, names[0]})
-				return err
-			}); err != nil {
-				return err
-			}
-		}
-		defer leave()
-	}
-	return txscope.Section{
-		Store:     s,
-		Isolation: c.isolation,
-		Names:     names,
-		Lock: func(ctx context.Context, tx fencerow.Tx) error {
-			return c.traced(ctx, s, tracing.LockWait, []string{key}, func(ctx context.Context) error { return explain(tx.Lock(ctx, names), key) })
-		},
-		Run: fn,
-	}.Do(ctx)
 }
 
 // Lock waits for key, and holds it until tx, a transaction on db, ends. Call it
@@ -107,27 +75,27 @@ func (c config) do(ctx context.Context, s *store.Store, key string, names []stri
 //
 // If tx has a snapshot that misses the previous holder's commit, Lock returns
 // fence.ErrStaleSnapshot. After that, or a deadlock, which is returned wrapped,
-// run the transaction again. On Postgres, rolling back to a savepoint from before
-// the call releases the lock.
+// run the transaction again. Rolling back to a savepoint from before the call
+// gives the lock up.
 func Lock(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, key string, opts ...Option) error {
-	return lockIn(ctx, db, tx, []string{key}, time.Time{}, opts)
+	return lockIn(ctx, db, tx, []string{key}, false, opts)
 }
 
 // TryLock is Lock, but returns [lock.ErrBusy] instead of waiting, and tx is then
 // still usable. That takes 50 ms on Postgres, a second on MySQL and MariaDB, and
 // the connection's busy_timeout on SQLite, where any writer makes every key busy.
 func TryLock(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, key string, opts ...Option) error {
-	return lockIn(ctx, db, tx, []string{key}, time.Now(), opts)
+	return lockIn(ctx, db, tx, []string{key}, true, opts)
 }
 
 // LockAll is Lock for up to [lock.MaxKeys] keys. They may come in any order and
 // with duplicates, and two calls never wait for each other in a circle.
 func LockAll(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, keys []string, opts ...Option) error {
-	return lockIn(ctx, db, tx, keys, time.Time{}, opts)
+	return lockIn(ctx, db, tx, keys, false, opts)
 }
 
-func lockIn(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, given []string, deadline time.Time, opts []Option) error {
-	c, names, err := prepare(db, given, opts)
+func lockIn(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, given []string, try bool, opts []Option) error {
+	c, rows, err := prepare(db, given, opts)
 	if err != nil {
 		return err
 	}
@@ -135,12 +103,11 @@ func lockIn(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, given []string, dead
 		return errors.New("sqllock: txlock needs a transaction")
 	}
 	return c.traced(ctx, store.Of(db), tracing.LockWait, given, func(ctx context.Context) error {
-		err := txscope.LockIn(ctx, store.Of(db), tx, names, deadline, func(tx fencerow.Tx) error { return tx.Lock(ctx, names) })
-		return explain(err, given...)
+		return explain(txn.LockIn(ctx, store.Of(db), tx, rows, try), given...)
 	})
 }
 
-func prepare(db *sqldb.DB, given []string, opts []Option) (c config, names []string, err error) {
+func prepare(db *sqldb.DB, given []string, opts []Option) (c config, rows []held.Key, err error) {
 	if err := store.Of(db).Mistake(); err != nil {
 		return c, nil, err
 	}
@@ -150,8 +117,11 @@ func prepare(db *sqldb.DB, given []string, opts []Option) (c config, names []str
 	if err := keys.CheckNamespace(c.namespace); err != nil {
 		return c, nil, fmt.Errorf("sqllock: %w", err)
 	}
-	names, err = keys.EncodeAll(c.namespace, given)
-	return c, names, err
+	names, err := keys.EncodeAll(c.namespace, given)
+	for _, name := range names {
+		rows = append(rows, held.Key{Name: name})
+	}
+	return c, rows, err
 }
 
 // explain names the key of a wait that ended, by a try or by the session's own limit.

@@ -64,7 +64,9 @@ func attributes(s tracing.Span) (all []attribute.KeyValue) {
 	if s.Namespace != "" {
 		all = append(all, attribute.String("sqllock.namespace", text(s.Namespace)))
 	}
-	if s.Name != "" {
+	if s.Kind == tracing.Rerun {
+		all = append(all, attribute.String("sqllock.cause", s.Name))
+	} else if s.Name != "" {
 		all = append(all, attribute.String("sqllock.name", text(s.Name)))
 	}
 	if keys := slices.Clone(s.Keys[:min(len(s.Keys), maxKeys)]); len(keys) > 0 {

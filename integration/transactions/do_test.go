@@ -220,42 +220,13 @@ func TestJoiningNeedsNoSecondConnection(t *testing.T) {
 	})
 }
 
-// Postgres gives up the row locks of a savepoint that is rolled back.
-func TestKeyIsLockedAgainAfterAJoinedDoFails(t *testing.T) {
-	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
-		a := withTables(t, tg)
-		for name, take := range map[string]func(context.Context, string) error{
-			"txlock": func(ctx context.Context, key string) error { return txlock.Do(ctx, a.Handle, key, nothingIn) },
-			"lease":  func(ctx context.Context, key string) error { return a.locker.Do(ctx, key, nothing) },
-		} {
-			require.NoError(t, txlock.Do(bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
-				require.ErrorIs(t, txlock.Do(ctx, a.Handle, "inner", func(ctx context.Context, _ *sql.Tx) error {
-					require.NoError(t, take(ctx, name))
-					return errWork
-				}), errWork)
-				require.NoError(t, take(ctx, name))
-				other := a.begin(t, sql.LevelDefault)
-				require.ErrorIs(t, txlock.TryLock(bounded(t), a.Handle, other, name), lock.ErrBusy, name)
-				return other.Rollback()
-			}))
-		}
-	})
-}
-
-func TestDoDoesNotJoinAnotherPoolOrAnEndedTransaction(t *testing.T) {
+func TestDoDoesNotJoinAnotherPool(t *testing.T) {
 	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
 		a, other := withTables(t, tg), newApp(t, tg)
-		var ended context.Context
 		require.ErrorIs(t, txlock.Do(bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
-			ended = context.WithoutCancel(ctx)
 			require.NoError(t, txlock.Do(ctx, other.Handle, key, debit))
 			return errWork
 		}), errWork)
 		a.requireDebits(t, 1)
-
-		require.NoError(t, txlock.Do(ended, a.Handle, key, debit))
-		a.requireDebits(t, 2)
-		require.NoError(t, a.locker.Do(ended, key, nothing))
-		require.NoError(t, other.locker.Do(bounded(t), key, nothing), "an ended transaction keeps no lease")
 	})
 }

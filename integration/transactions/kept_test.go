@@ -192,14 +192,12 @@ func TestOppositeOrdersDoNotHang(t *testing.T) {
 				})
 			})
 		}
-		errs := cross(doTx, apps[0])
-		require.NoError(t, errs[0], "a then b is in order")
-		require.ErrorIs(t, errs[1], lock.ErrBusy)
-		apps[0].requireDebits(t, 1)
+		require.NoError(t, errors.Join(cross(doTx, apps[0])...))
+		apps[0].requireDebits(t, 2)
 
 		// Between two lockers, forupdate's wait is one that the database may end as a deadlock.
-		require.NoError(t, errors.Join(cross(txlockDo, apps[1])...), "Do runs again")
-		apps[0].requireDebits(t, 3)
+		require.NoError(t, errors.Join(cross(txlockDo, apps[1])...))
+		apps[0].requireDebits(t, 4)
 	})
 }
 
@@ -248,7 +246,7 @@ func TestLossOfAKeptLeaseRollsBack(t *testing.T) {
 }
 
 // The transaction holds SQLite's only write lock, so the holder could never release.
-func TestLeaseHeldElsewhereIsBusyAtOnceOnSQLite(t *testing.T) {
+func TestALimitedWaitIsBusyAtOnceOnSQLite(t *testing.T) {
 	target.Each(t, target.Databases(target.SQLite), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		newApp(t, tg).acquire(t, "another process")
@@ -257,7 +255,7 @@ func TestLeaseHeldElsewhereIsBusyAtOnceOnSQLite(t *testing.T) {
 		eachHost(t, a, hostsFor(tg), func(t *testing.T, run runner) {
 			require.NoError(t, run(bounded(t), func(ctx context.Context, tx *sql.Tx) error {
 				for _, key := range []string{"another process", "this process", "read"} {
-					assert.ErrorIs(t, a.locker.Do(ctx, key, nothing), lock.ErrBusy, key)
+					assert.ErrorIs(t, a.locker.Do(ctx, key, nothing, lock.WithWait(time.Hour)), lock.ErrBusy, key)
 				}
 				return a.locker.Do(ctx, "read", func(ctx context.Context) error { return note(ctx, tx, "beside a reader") }, lock.Shared())
 			}))

@@ -60,7 +60,9 @@ type app struct {
 }
 
 func newApp(t *testing.T, tg target.Target, opts ...sqldb.Option) app {
-	return newAppOn(t, tg.Kind, tg.ForQueries().Connect(t, opts...))
+	c := tg.ForQueries().Connect(t, opts...)
+	c.SetMaxIdleConns(16) // connecting again would take most of the tests' time
+	return newAppOn(t, tg.Kind, c)
 }
 
 func newAppOn(t *testing.T, kind servers.Kind, c target.Client) app {
@@ -141,7 +143,7 @@ func (a app) awaitBlocked(t *testing.T) {
 	t.Helper()
 	query := "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID() AND info LIKE '%INTO sqllock_fences%'"
 	if a.kind.IsPostgres() {
-		query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%sqllock_fences%'"
+		query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%sqllock_%fence%'"
 	}
 	await.Until(t, "a statement waits for a fence row", func() bool { return a.kind == target.SQLite || a.Int(t, query) > 0 })
 }

@@ -50,7 +50,6 @@ type Pool[C any] interface {
 type Budget[C any] struct {
 	pool       Pool[C]
 	lastBorrow atomic.Pointer[time.Time] // when the pool last gave us a connection
-	pending    atomic.Int64              // the part of borrowed that is on its way
 
 	mu       sync.Mutex
 	users    int
@@ -111,13 +110,6 @@ func (b *Budget[C]) CanTake() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.canTake()
-}
-
-// Held counts the pool's connections that the budget has now.
-func (b *Budget[C]) Held() int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.borrowed - int(b.pending.Load())
 }
 
 func (b *Budget[C]) canTake() bool {

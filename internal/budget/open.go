@@ -33,8 +33,6 @@ func (b *Budget[C]) Borrow(ctx context.Context) (c C, err error) {
 
 // open is obtain for a connection that has been counted as borrowed.
 func (b *Budget[C]) open(ctx context.Context, mayDial func() bool) (*Slot[C], error) {
-	b.pending.Add(1)
-	defer b.pending.Add(-1)
 	s, err := b.obtain(ctx, mayDial)
 	if err != nil || s.beside {
 		b.mu.Lock()

@@ -59,6 +59,9 @@ const (
 	SilentSnapshots
 	// ReadsMayLock means that a plain read locks its rows under SERIALIZABLE.
 	ReadsMayLock
+	// PredicateLocks means that under SERIALIZABLE a read conflicts with writes to other
+	// rows of its page, or of a small table.
+	PredicateLocks
 	// GapLocks means that inserting and deleting one key can deadlock, so released rows are kept.
 	GapLocks
 	// Notifications means that a session can wait for word of another's commit.
@@ -75,7 +78,8 @@ var dialects = map[Dialect]struct {
 	name  string
 	facts Fact
 }{
-	Postgres: {"postgres", Sessions | Arrays | TransactionalDDL | Schemas | Functions | DriverPrepares | ErrorsAbort | LockTable | Notifications | Vacuum},
+	Postgres: {"postgres", Sessions | Arrays | TransactionalDDL | Schemas | Functions | DriverPrepares | ErrorsAbort | LockTable | PredicateLocks |
+		Notifications | Vacuum},
 	MySQL: {"mysql", Sessions | InsertID | SessionLimits | NamedLocks | DirtyReads | SilentSnapshots | ReadsMayLock | GapLocks |
 		Clusters | Binlog},
 	SQLite: {"sqlite", SingleWriter | TransactionalDDL},

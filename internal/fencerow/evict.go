@@ -28,7 +28,7 @@ const evictInterval = 200 * time.Millisecond
 // evicting runs wait, and once that has waited for a TTL, ends the sessions of
 // the former holders in its way. No idle timeout frees a frozen one's transaction.
 func evicting(ctx context.Context, s *store.Store, k row, wait func(context.Context) error) error {
-	if s.Dialect().Has(dialect.SingleWriter) || !k.guarded() {
+	if s.Dialect().Has(dialect.SingleWriter) || !k.Leased() {
 		return wait(ctx)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)

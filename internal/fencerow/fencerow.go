@@ -47,17 +47,18 @@ type Tx struct {
 	// Deadline, if set, is when to stop waiting with driver.ErrBusy. The
 	// transaction is then still usable.
 	Deadline time.Time
+	// Patient means that the deadline is ours, and not the caller's. It then yields to
+	// the session's own limit on a wait, and where no try is safe.
+	Patient bool
 }
 
-// Lock takes the rows of encoded keys, which must be sorted. They carry no
-// holder's label, so no guard takes the transaction for a former holder's.
-func (t Tx) Lock(ctx context.Context, names []string) error {
-	rows := make([]row, len(names))
-	for i, name := range names {
-		rows[i].Name = name
-	}
-	return t.lockAll(ctx, rows)
+// A RowError is a failure to lock one key's row.
+type RowError struct {
+	Key string
+	error
 }
+
+func (e RowError) Unwrap() error { return e.error }
 
 func (t Tx) lockAll(ctx context.Context, rows []row) error {
 	reap.Soon(t.Store)
@@ -68,9 +69,9 @@ func (t Tx) lockAll(ctx context.Context, rows []row) error {
 	compared := !t.Fresh && compare.In(t.Store.Dialect())
 	for _, k := range rows {
 		if err := t.await(ctx, k, compared); err != nil {
-			return explainStale(err)
+			return RowError{k.Name, explainStale(err)}
 		}
-		if k.guarded() {
+		if k.Leased() {
 			k.Fenced.Store(true)
 		}
 	}
@@ -83,7 +84,7 @@ func (t Tx) lockAll(ctx context.Context, rows []row) error {
 			err = t.lockRow(ctx, k, false)
 		}
 		if err != nil {
-			return explainStale(err)
+			return RowError{k.Name, explainStale(err)}
 		}
 	}
 	return nil
@@ -92,15 +93,17 @@ func (t Tx) lockAll(ctx context.Context, rows []row) error {
 // await locks k's row, unless the deadline passes first.
 func (t Tx) await(ctx context.Context, k row, unchanged bool) error {
 	if !t.Deadline.IsZero() {
+		err := t.tryUntilDeadline(ctx, k, unchanged)
 		// Where no try is safe, the holder of the lease waits rather than fail.
-		if err := t.tryUntilDeadline(ctx, k, unchanged); !k.guarded() || !errors.Is(err, errTryRollsBack) {
+		mustWait := errors.Is(err, errOwnLimit) || errors.Is(err, errTryRollsBack) && (k.Leased() || t.Patient)
+		if !mustWait {
 			return err
 		}
 	}
 	return evicting(ctx, t.Store, k, func(ctx context.Context) error {
 		for backoff := (pause.Backoff{Max: 20 * time.Millisecond}); ; {
 			err := t.lockRow(ctx, k, unchanged)
-			if !t.mayRepeat(ctx, err) || k.guarded() && k.Verify() != nil {
+			if !t.mayRepeat(ctx, err) || k.Leased() && k.Verify() != nil {
 				return err
 			}
 			if err := backoff.Wait(ctx); err != nil {
@@ -131,11 +134,11 @@ func (t Tx) lockRow(ctx context.Context, k row, unchanged bool) (err error) {
 	switch {
 	case k.Shared && !t.Store.Dialect().Has(dialect.SingleWriter):
 		return t.shareRow(ctx, k)
-	case unchanged && k.guarded():
+	case unchanged && k.Leased():
 		_, err = t.Exec(ctx, claimLabelled, name, k.ID, k.labelRow())
 	case unchanged:
 		_, err = t.Exec(ctx, claim, name)
-	case k.guarded() && writeLabelled.In(t.Store.Dialect()):
+	case k.Leased() && writeLabelled.In(t.Store.Dialect()):
 		_, err = t.Exec(ctx, writeLabelled, name, k.ID, keyTag, ownerTag)
 	default:
 		_, err = t.Exec(ctx, write, name)

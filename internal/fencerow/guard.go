@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -27,8 +26,8 @@ type storedLease interface {
 
 // KeysOf returns the keys of every lease in ctx, if they can guard a transaction.
 func KeysOf(ctx context.Context) ([]held.Key, error) {
-	lease, ok := ctx.Value(held.ContextKey{}).(held.Holding)
-	if !ok {
+	lease := held.LeaseOf(ctx)
+	if lease == nil {
 		return nil, errors.New("sqllock: a guard needs the context of a lock, and this one holds none")
 	}
 	all := lease.Keys()
@@ -38,18 +37,25 @@ func KeysOf(ctx context.Context) ([]held.Key, error) {
 	return all, nil
 }
 
-// Guard locks the keys' rows, and then checks that their leases are held. Once a
-// row is ours, a successor that appears after the check has to wait for this transaction.
-func (t Tx) Guard(ctx context.Context, all []held.Key) error {
+// Take locks the keys' rows, and then checks that their leases are held. Once a row is
+// ours, a successor that appears after the check has to wait for this transaction. A
+// txlock's row carries no holder's label, so no guard takes it for a former holder's.
+func (t Tx) Take(ctx context.Context, all []held.Key) error {
+	if len(all) == 0 {
+		return nil
+	}
 	err := verify(all)
 	if err == nil {
-		err = t.guard(ctx, all)
+		err = t.take(ctx, all)
 	}
 	return cmp.Or(verify(all), err) // a loss, not the cancellation that it caused
 }
 
 func verify(all []held.Key) error {
 	for _, k := range all {
+		if !k.Leased() {
+			continue
+		}
 		if err := k.Verify(); err != nil {
 			return err
 		}
@@ -57,32 +63,52 @@ func verify(all []held.Key) error {
 	return nil
 }
 
-func (t Tx) guard(ctx context.Context, all []held.Key) error {
-	// A key held through two lockers is written as its outermost holder. Under two
-	// ids, transactions of one context would take each other for former holders.
-	byName, holds := map[string]held.Key{}, map[string]held.Key{}
-	for _, k := range all {
-		if inner, seen := byName[k.Name]; !k.Permit && (!seen || inner.Shared || !k.Shared) {
-			byName[k.Name] = k
-		}
-		holds[k.ID] = k // once, if re-entered
-	}
-	var rows []row
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		rows = append(rows, row{Key: byName[name]})
-	}
+func (t Tx) take(ctx context.Context, all []held.Key) error {
+	rows := rowsOf(all)
 	if err := t.shareLabel(ctx, rows); err != nil {
 		return err
 	}
 	if err := t.lockAll(ctx, rows); err != nil {
 		return err
 	}
-	for _, k := range holds {
+	checked := map[string]bool{} // a lease that is re-entered is listed twice
+	for _, k := range all {
+		if !k.Leased() || checked[k.ID] {
+			continue
+		}
 		if err := t.check(ctx, k); err != nil {
 			return err
 		}
+		checked[k.ID] = true
 	}
 	return nil
+}
+
+// rowsOf returns each key's row once, in the one order that all transactions lock them in.
+func rowsOf(all []held.Key) []row {
+	rows := make([]row, 0, len(all))
+	for _, k := range slices.Backward(all) {
+		if !k.Permit {
+			rows = append(rows, row{Key: k})
+		}
+	}
+	// A key held through two lockers is written as its outermost holder. Under two
+	// ids, transactions of one context would take each other for former holders.
+	slices.SortStableFunc(rows, func(a, b row) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.strength(), a.strength()))
+	})
+	return slices.CompactFunc(rows, func(a, b row) bool { return a.Name == b.Name })
+}
+
+// strength says which of two claims on a row stands for both.
+func (r row) strength() int {
+	switch {
+	case r.Shared:
+		return 0
+	case !r.Leased():
+		return 1
+	}
+	return 2
 }
 
 // check reads a lease that is in this database through the transaction. That can

@@ -3,6 +3,7 @@ package fencerow
 import (
 	"context"
 	"hash/crc32"
+	"slices"
 
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/held"
@@ -29,8 +30,6 @@ type row struct {
 	session int64
 }
 
-func (r row) guarded() bool { return r.Holder != nil }
-
 // labelRow names the holder on InnoDB while the key's own row must stay unchanged.
 func (r row) labelRow() []byte { return []byte(keys.Child(r.Name, keys.Reader, "!")) }
 
@@ -47,7 +46,7 @@ func (r row) ownTags() (key, owner int64) {
 func (r row) tags() (key, owner int64) {
 	key, owner = r.ownTags()
 	switch {
-	case !r.guarded():
+	case !r.Leased():
 		return anyKey, -1
 	case r.session != 0:
 		return anyKey, owner & 1
@@ -58,7 +57,7 @@ func (r row) tags() (key, owner int64) {
 // shareLabel gives the shared label to the rows beyond the transaction's limit.
 func (t Tx) shareLabel(ctx context.Context, rows []row) error {
 	own := max(maxLabels-t.Labels, 0)
-	if len(rows) <= own || !ownSession.In(t.Store.Dialect()) {
+	if len(rows) <= own || !slices.ContainsFunc(rows[own:], row.Leased) || !ownSession.In(t.Store.Dialect()) {
 		return nil
 	}
 	var session int64

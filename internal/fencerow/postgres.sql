@@ -61,3 +61,9 @@ WHERE locktype = 'advisory' AND objsubid = 2 AND classid::bigint = :key_tag::big
 
 -- name: try(key, shared, key_tag, owner_tag)
 SELECT WHERE sqllock_try_fence(:key::bytea, :shared::boolean, :key_tag::int, :owner_tag::int);
+
+-- name: own_wait_limit()
+SELECT current_setting('lock_timeout') <> '0';
+
+-- name: versions(keys)
+SELECT lock_key, expire_time FROM sqllock_fences WHERE lock_key = ANY (:keys::bytea[]);

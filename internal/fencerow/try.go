@@ -15,6 +15,7 @@ import (
 
 var (
 	try       = statement("try", dialect.Functions)
+	ownLimit  = statement("own_wait_limit", dialect.Functions)
 	readLimit = statement("read_wait_limit", dialect.SessionLimits)
 	setLimit  = statement("set_wait_limit", dialect.SessionLimits)
 )
@@ -22,19 +23,25 @@ var (
 var errTryRollsBack = fmt.Errorf("%w: with innodb_rollback_on_timeout, a failed try would roll the whole transaction back; "+
 	"wait for the lock, or turn that setting off", driver.ErrUnsupported)
 
+var errOwnLimit = errors.New("sqllock: the session has a limit of its own on a wait")
+
 // tryUntilDeadline goes on past the deadline only behind a former holder, whose
 // session it ends after one TTL. Otherwise a frozen one would keep every try busy.
 func (t Tx) tryUntilDeadline(ctx context.Context, k row, unchanged bool) error {
 	start := time.Now()
-	for backoff := (pause.Backoff{Max: 50 * time.Millisecond}); ; {
+	backoff := pause.Backoff{Max: 50 * time.Millisecond}
+	for try := 0; ; try++ {
 		err := t.tryRow(ctx, k, unchanged)
 		if !errors.Is(err, driver.ErrBusy) {
 			return err
 		}
-		if late := !time.Now().Before(t.Deadline); late && (!k.guarded() || k.Verify() != nil || !t.behindFormerHolder(ctx, k)) {
+		if try == 0 && t.Patient && t.hasOwnLimit(ctx) {
+			return errOwnLimit
+		}
+		if late := !time.Now().Before(t.Deadline); late && (!k.Leased() || k.Verify() != nil || !t.behindFormerHolder(ctx, k)) {
 			return err
 		}
-		if k.guarded() && time.Since(start) > k.TTL {
+		if k.Leased() && time.Since(start) > k.TTL {
 			if err := evict(ctx, t.Store, k, others); err != nil {
 				return err
 			}
@@ -43,6 +50,14 @@ func (t Tx) tryUntilDeadline(ctx context.Context, k row, unchanged bool) error {
 			return err
 		}
 	}
+}
+
+// hasOwnLimit reports whether the caller has set lock_timeout, and so asked for ErrBusy.
+func (t Tx) hasOwnLimit(ctx context.Context) (limited bool) {
+	if ownLimit.In(t.Store.Dialect()) {
+		_ = t.Query(ctx, ownLimit, store.Into(&limited)) // the next try meets the same failure
+	}
+	return limited
 }
 
 func (t Tx) tryRow(ctx context.Context, k row, unchanged bool) error {

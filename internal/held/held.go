@@ -10,19 +10,41 @@ import (
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
-// ContextKey is where a context keeps its innermost [Holding].
-type ContextKey struct{}
+// Behind is idempotency.ContextKey.
+const Behind = "sqllock/request-context"
 
-// A Holding is a lock.Lease.
-type Holding interface {
+// Value is ctx.Value, but also looks into the request's context where a framework's
+// own hides that, as Gin's does.
+func Value[T, Key any](ctx context.Context, key Key) (T, bool) {
+	found, ok := ctx.Value(key).(T)
+	if ok {
+		return found, true
+	}
+	if behind, hidden := ctx.Value(Behind).(context.Context); hidden {
+		found, ok = behind.Value(key).(T)
+	}
+	return found, ok
+}
+
+// LeaseKey is where a context keeps its innermost [Lease].
+type LeaseKey struct{}
+
+// A Lease is a lock.Lease.
+type Lease interface {
 	// Keys lists the keys of this lease, then those of the leases around it.
 	Keys() []Key
 }
 
-// Innermost returns the first key of the lease that ctx is known to carry.
-func Innermost(ctx context.Context) Key { return ctx.Value(ContextKey{}).(Holding).Keys()[0] }
+// LeaseOf returns the innermost lease of ctx, or nil.
+func LeaseOf(ctx context.Context) Lease {
+	lease, _ := Value[Lease](ctx, LeaseKey{})
+	return lease
+}
 
-// A Key is one acquisition of one key.
+// Innermost returns the first key of the lease that ctx is known to carry.
+func Innermost(ctx context.Context) Key { return LeaseOf(ctx).Keys()[0] }
+
+// A Key is one acquisition of one key. That of a txlock has only a name.
 type Key struct {
 	Name   string // as drivers see it
 	ID     string
@@ -34,6 +56,12 @@ type Key struct {
 	Fenced *atomic.Bool
 	Holder
 }
+
+// Leased reports whether the key is a lease's, and not a txlock's.
+func (k Key) Leased() bool { return k.Holder != nil }
+
+// Exclusive reports whether the key keeps out everyone else.
+func (k Key) Exclusive() bool { return !k.Shared && !k.Permit }
 
 // A Holder answers for a Key.
 type Holder interface {

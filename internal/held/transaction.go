@@ -2,92 +2,78 @@ package held
 
 import (
 	"context"
-	"errors"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
-// ErrRunAgain marks a lock that a transaction stopped waiting for, because its
-// holder may be waiting for that transaction.
-var ErrRunAgain = errors.New("roll back and run the transaction again")
+// Forever is the limit of a wait that only its context ends.
+const Forever time.Duration = -1
 
-// A Transaction is one that sqllock began, as a locker sees it.
-type Transaction struct {
-	// Guard does what fence.Guard does, unless the transaction has ended. With a
-	// deadline, it returns driver.ErrBusy once that has passed.
-	Guard func(ctx context.Context, keys []Key, deadline time.Time) error
-	// CountWaits adds delta to its calls that wait for a lease. FullOfWaiters reports
-	// whether such calls leave its pool no connection that could come free.
-	CountWaits    func(delta int)
-	FullOfWaiters func() bool
-	// Reruns means that its owner runs it again after ErrRunAgain.
-	Reruns bool
-	// Locking means that it, or a transaction around it, has taken a lock.
-	Locking atomic.Bool
+// ScopeKey is where a context keeps its innermost [Scope].
+type ScopeKey struct{}
 
-	mu      sync.Mutex
-	keepers []Keeper
-	ending  bool
+// A Scope is a context's place in a transaction that sqllock began.
+type Scope interface {
+	// Transaction also reports whether the context is from sqllock.Outside. Its calls
+	// then do not join the transaction, which still waits for them.
+	Transaction() (tx Transaction, outside bool)
 }
+
+// TransactionOf returns the innermost transaction around ctx, or nil.
+func TransactionOf(ctx context.Context) (tx Transaction, outside bool) {
+	if scope, ok := Value[Scope](ctx, ScopeKey{}); ok {
+		return scope.Transaction()
+	}
+	return nil, false
+}
+
+// A Transaction is one run of a transaction that sqllock began, as a locker sees it.
+type Transaction interface {
+	// Joinable reports false after a commit, and an error after a rollback.
+	Joinable(ctx context.Context) (bool, error)
+	// RolledBack ends when the transaction can no longer commit. Its cause is the
+	// error for the calls that have joined.
+	RolledBack() context.Context
+	// Enlist adds a keeper. It reports false if the transaction is already ending.
+	Enlist(Keeper) bool
+	// Want has the next run, if there is one, take these leases before it begins.
+	Want([]Want)
+	// Await calls take, which waits for a lease up to the limit that it is given. If
+	// the transaction gives up on the key, it has lost a race and is rolled back.
+	Await(ctx context.Context, key string, ttl time.Duration, take func(context.Context, time.Duration) error) error
+	// Guard does what fence.Guard does, unless the transaction has committed. With a
+	// deadline, it returns driver.ErrBusy once that has passed.
+	Guard(ctx context.Context, keys []Key, deadline time.Time) error
+}
+
+// A Want is a lease that a run has asked for.
+type Want struct {
+	Name      string
+	Exclusive bool
+	Locker    Taker
+	// Take gets it for the transaction of ctx, which has yet to begin, and keeps it
+	// until that ends. It returns driver.ErrBusy after limit.
+	Take func(ctx context.Context, limit time.Duration) (Key, error)
+}
+
+// A Taker is a lock.Locker. It tells the leases of two lockers on one key apart.
+type Taker interface{ Driver() driver.Driver }
 
 // A Keeper holds leases until a transaction has ended.
 type Keeper interface {
-	// Ending is called before the commit or the rollback. It reports a lost lease.
+	// Begun is called once the leases from Want.Take guard the transaction of ctx.
+	Begun(ctx context.Context)
+	// Ending is called before the commit. It reports a lost lease.
 	Ending() error
-	// Ended is called after it.
-	Ended()
-}
-
-type transactionKey struct{}
-
-// TransactionOf returns the innermost transaction around ctx, or nil.
-func TransactionOf(ctx context.Context) *Transaction {
-	t, _ := ctx.Value(transactionKey{}).(*Transaction)
-	return t
-}
-
-// Attach returns a context for the work inside the transaction.
-func (t *Transaction) Attach(ctx context.Context) context.Context {
-	return context.WithValue(ctx, transactionKey{}, t)
-}
-
-// Enlist adds a keeper. It reports false if the transaction is already ending.
-func (t *Transaction) Enlist(k Keeper) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.ending {
-		t.keepers = append(t.keepers, k)
-	}
-	return !t.ending
-}
-
-// Ending tells the keepers that the transaction is about to end. It may be repeated.
-func (t *Transaction) Ending() (lost error) {
-	t.mu.Lock()
-	t.ending = true
-	t.mu.Unlock()
-	for _, k := range t.keepers {
-		if err := k.Ending(); err != nil {
-			lost = err
-		}
-	}
-	return lost
-}
-
-// Ended has the keepers release their leases. It is called once, after Ending.
-func (t *Transaction) Ended() {
-	for _, k := range t.keepers {
-		k.Ended()
-	}
+	// Ended is called after the commit or the rollback.
+	Ended(committed bool)
 }
 
 // A SingleWriter is a driver's client whose store allows one write at a time, so
 // that it cannot write a lease while the caller's own transaction is open.
 type SingleWriter interface {
-	// BlockedBy reports whether ctx is inside a transaction of ours on that store.
+	// BlockedBy reports whether a transaction of ours on that store is open around ctx.
 	BlockedBy(ctx context.Context) bool
 	// AcquireIn grants a free key for as long as that transaction lasts.
 	AcquireIn(ctx context.Context, r driver.Request) (driver.Grant, error)

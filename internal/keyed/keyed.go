@@ -1,4 +1,4 @@
-// Package keyed has a mutex for each key.
+// Package keyed has a mutex, and a count, for each key.
 package keyed
 
 import (

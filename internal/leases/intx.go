@@ -29,8 +29,8 @@ func (l *Grant) HeldIn(ctx context.Context, tx store.Querier) (held bool, err er
 
 // TakeIn grants a free key to a SQLite transaction. It writes no row: while the
 // transaction has the write lock, nobody else can take any key.
-func TakeIn(ctx context.Context, tx *store.Tx, key string, shared bool) (driver.Grant, error) {
-	q := tx.Store.In(tx)
+func TakeIn(ctx context.Context, tx store.Tx, key string, shared bool) (driver.Grant, error) {
+	q := tx.Store().In(tx.SQL())
 	if _, err := q.Exec(ctx, takeWriteLock); err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func TakeIn(ctx context.Context, tx *store.Tx, key string, shared bool) (driver.
 }
 
 // A writeLock is a grant that lasts as long as its transaction.
-type writeLock struct{ tx *store.Tx }
+type writeLock struct{ tx store.Tx }
 
 func (w writeLock) Check(context.Context) error {
 	if !w.tx.Open() {
@@ -65,7 +65,7 @@ func (w writeLock) Release(context.Context) error   { return nil }
 // Token lets the clock, which tokens keep up with, pass the one that it draws. A
 // rollback undoes the draw, and the next must still be higher.
 func (w writeLock) Token(ctx context.Context) (int64, error) {
-	token, err := AdvanceTokens(ctx, w.tx.Store.In(w.tx), w.tx.Store.Dialect(), 1)
+	token, err := AdvanceTokens(ctx, w.tx.Store().In(w.tx.SQL()), w.tx.Store().Dialect(), 1)
 	if err != nil {
 		return 0, err
 	}

@@ -25,9 +25,9 @@ type pool struct {
 	direct       atomic.Bool // the last connection set up was direct
 	probed       atomic.Bool // one has been set up
 	singleWriter atomic.Bool
-	genuine      atomic.Bool                    // the server is no lookalike
-	advisory     atomic.Int64                   // advisory locks held
-	waiting      atomic.Int64                   // transactions that wait for a lease
+	genuine      atomic.Bool  // the server is no lookalike
+	advisory     atomic.Int64 // advisory locks held
+	queues       Queues
 	tracer       atomic.Pointer[tracing.Tracer] // of the last handle to have one, since the driver is the pool's
 	// A caller may set a search path for one transaction, which says nothing of ours.
 	ownPath, callersPath pathCheck
@@ -38,6 +38,7 @@ func newPool(b Backend) *pool {
 	p := &pool{backend: b, prepared: newPreparedSet()}
 	runtime.AddCleanup(p, (*preparedSet).close, p.prepared)
 	p.budget = budget.New(p)
+	p.queues.init(b.Usage)
 	return p
 }
 

@@ -99,12 +99,22 @@ type Options struct {
 	Logger        *slog.Logger
 	Tracer        tracing.Tracer
 	OnReap        hooks.List[Reaped]
+	OnRerun       hooks.List[Rerun]
 }
 
 // Reaped says that the reaper has deleted rows of a table.
 type Reaped struct {
 	Table string
 	Rows  int64
+}
+
+// Rerun is sqldb.Rerun.
+type Rerun struct {
+	Call           string
+	Run            int
+	Cause          string
+	Namespace, Key string
+	Err            error
 }
 
 // A Store is one handle on a database.

@@ -3,127 +3,96 @@ package store
 import (
 	"context"
 	"database/sql"
-	"sync"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/admit"
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/keyed"
 )
 
-// A Tx is a transaction that we began for the application's own work, on a
-// connection with the application's own settings.
-type Tx struct {
-	*sql.Tx
-	Store *Store
-	conn  *Conn
-	stop  func()
+const (
+	// stalledCount is how long no transaction may end before one more is admitted.
+	stalledCount = 5 * time.Second
+	// defaultWork lets several instances fit a server's default of 100 connections.
+	defaultWork = 10
+)
 
-	mu      sync.Mutex
-	abort   func() // what the end of the caller's context does
-	ended   bool
-	waits   int   // its calls that are waiting for a lease
-	counted int64 // what it has added to the pool's count
+// Queues are where the transactions that we begin on one pool wait for their turn.
+type Queues struct {
+	// Transactions leaves a connection of the pool free, for what they wait for.
+	Transactions admit.Count
+	// Work is the smaller part of that count which jobs and tasks share.
+	Work admit.Count
+	// Rows lets one call at a time wait in the server for a key's fence row.
+	Rows keyed.Mutex[FenceRow]
+	// Wanted has the keys that calls are taking before they begin again.
+	Wanted keyed.Tally[string]
 }
 
-type txKey struct{}
+// A FenceRow names a key's row.
+type FenceRow struct{ Schema, Key string }
 
-// TxFrom returns the innermost transaction of a context from [Tx.Attach].
-func TxFrom(ctx context.Context) (*Tx, bool) {
-	tx, ok := ctx.Value(txKey{}).(*Tx)
-	return tx, ok
+// Queues returns the pool's queues.
+func (s *Store) Queues() *Queues { return &s.pool.queues }
+
+func (q *Queues) init(usage func() (size, inUse int)) {
+	q.Transactions.Stall = stalledCount
+	q.Transactions.Limit = func() int {
+		if size, _ := usage(); size > 2 {
+			return size - 1
+		}
+		return 0
+	}
+	q.Work.Limit = func() int {
+		if size, _ := usage(); size > 0 {
+			return max((size-1)*3/4, 1)
+		}
+		return defaultWork
+	}
 }
 
-// Attach returns a context for the work inside the transaction.
-func (tx *Tx) Attach(ctx context.Context) context.Context { return context.WithValue(ctx, txKey{}, tx) }
-
-// BeginTx starts a transaction, which is rolled back if ctx ends. Call Close after it.
-func (s *Store) BeginTx(ctx context.Context, level sql.IsolationLevel) (*Tx, error) {
+// BeginTx starts a transaction on a connection with the application's own settings.
+// It is rolled back if ctx ends. end rolls back unless it has ended, and returns the connection.
+func (s *Store) BeginTx(ctx context.Context, level sql.IsolationLevel) (tx *sql.Tx, end func(), err error) {
 	if s.mistake != nil {
-		return nil, s.mistake
+		return nil, nil, s.mistake
 	}
 	for stale := 0; ; stale++ {
 		conn, err := s.pool.budget.Borrow(ctx)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		// database/sql gets a context of our own, so that Bypass can change
-		// what a cancellation does.
-		own, cancel := context.WithCancel(context.WithoutCancel(s.pool.forDriver(ctx)))
-		tx := &Tx{Store: s, conn: conn, abort: cancel}
-		unwatch := context.AfterFunc(ctx, tx.interrupt)
-		tx.stop = func() { unwatch(); cancel() }
-		if tx.Tx, err = conn.raw.BeginTx(own, &sql.TxOptions{Isolation: level}); err == nil {
-			return tx, nil
+		tx, err := conn.raw.BeginTx(s.pool.forDriver(ctx), &sql.TxOptions{Isolation: level})
+		if err == nil {
+			return tx, func() {
+				_ = tx.Rollback()
+				conn.broken = ctx.Err() != nil // a cancellation may still be on its way to the server
+				conn.close()
+			}, nil
 		}
-		tx.stop()
 		conn.close()
 		if err = s.Explain(ctx, err); !Is(err, Broken) || ctx.Err() != nil || stale == maxStale {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 }
 
-func (tx *Tx) interrupt() {
-	tx.mu.Lock()
-	defer tx.mu.Unlock()
-	if !tx.ended {
-		tx.ended = true
-		tx.abort()
-	}
+// A Tx is a transaction of package txn, as the packages beneath that one see it.
+type Tx interface {
+	Store() *Store
+	SQL() *sql.Tx
+	// Open reports whether it has begun, and can still commit.
+	Open() bool
+	// Bypass calls reach, if it is open, to find a way to the driver's own
+	// transaction. database/sql would roll back beside a statement that it does not
+	// know of, so from then on a cancellation calls the function that reach returns,
+	// which must close the socket.
+	Bypass(reach func(*sql.Tx) (abort func()))
 }
 
-// Open reports whether the transaction has been neither interrupted nor closed.
-func (tx *Tx) Open() bool {
-	tx.mu.Lock()
-	defer tx.mu.Unlock()
-	return !tx.ended
-}
-
-// CountWaits adds delta to the transaction's calls that wait for a lease.
-func (tx *Tx) CountWaits(delta int) {
-	tx.mu.Lock()
-	defer tx.mu.Unlock()
-	tx.waits += delta
-	tx.recount()
-}
-
-// recount keeps the pool's count of waiting transactions. The mutex is held.
-func (tx *Tx) recount() {
-	var waiting int64
-	if tx.waits > 0 && !tx.ended { // a call in the background can outlive the transaction
-		waiting = 1
-	}
-	tx.Store.pool.waiting.Add(waiting - tx.counted)
-	tx.counted = waiting
-}
-
-// FullOfWaiters reports whether the transaction is open, and every connection of its
-// pool is ours or belongs to a transaction that waits for a lease.
-func (tx *Tx) FullOfWaiters() bool {
-	p := tx.Store.pool
-	size, inUse := p.Usage()
-	return tx.Open() && size > 0 && inUse >= size && int(p.waiting.Load())+p.budget.Held() >= size
-}
-
-// Bypass calls reach, unless the transaction has ended, to find a way to the
-// driver's own transaction. database/sql would roll back beside a statement that
-// it does not know of, so from then on a cancellation calls the function that
-// reach returns, which must close the socket.
-func (tx *Tx) Bypass(reach func(*sql.Tx) (abort func())) {
-	tx.mu.Lock()
-	defer tx.mu.Unlock()
-	if tx.ended {
-		return
-	}
-	if abort := reach(tx.Tx); abort != nil {
-		tx.abort = abort
-	}
-}
-
-// Close rolls back unless the transaction has ended, and returns the connection.
-func (tx *Tx) Close() {
-	_ = tx.Rollback()
-	tx.mu.Lock()
-	tx.conn.broken = tx.ended // the abort may have come after the last statement
-	tx.ended = true
-	tx.recount()
-	tx.mu.Unlock()
-	tx.stop()
-	tx.conn.close()
+// TxAround returns the innermost transaction around ctx, or nil, as held.TransactionOf does.
+func TxAround(ctx context.Context) (tx Tx, outside bool) {
+	found, outside := held.TransactionOf(ctx)
+	tx, _ = found.(Tx)
+	return tx, outside
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/spans"
+	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/tracing"
 )
 
@@ -27,17 +28,16 @@ const (
 var outcomes = [...]string{Succeeded: "succeeded", Failed: "failed", TimedOut: "timed_out", Crashed: "crashed", NotStarted: "not_started"}
 
 var (
-	// ErrInterrupted marks a failure that was not the work's own, and counts as a crash.
-	ErrInterrupted = errors.New("sqllock: the run's transaction was interrupted")
 	// ErrAbandoned means that work was still running long after it was asked to stop.
 	ErrAbandoned = errors.New("sqllock: a run ignored its context and was left running")
 
-	errNotStarted = errors.New("sqllock: the run's transaction could not be started")
-	errTimeout    = fmt.Errorf("sqllock: the run's timeout passed: %w", context.DeadlineExceeded)
+	errTimeout = fmt.Errorf("sqllock: the run's timeout passed: %w", context.DeadlineExceeded)
 )
 
 // An Attempt is one call of a user's function.
 type Attempt struct {
+	// Place, if set, is where a call that holds a transaction first waits its turn.
+	Place *Place
 	// Timeout, unless zero, cancels the call.
 	Timeout time.Duration
 	// Abandon, if set, is closed when the call is asked to stop for good. It is
@@ -51,6 +51,12 @@ type Attempt struct {
 
 // Call calls fn. A panic is a failure.
 func (a Attempt) Call(ctx context.Context, fn func(context.Context) error) (Result, error) {
+	if a.Place != nil {
+		if err := a.Place.enter(); err != nil {
+			return NotStarted, err
+		}
+		defer a.Place.leave()
+	}
 	if a.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, a.Timeout, errTimeout)
@@ -90,11 +96,11 @@ func classify(ctx context.Context, err error) Result {
 	switch {
 	case err == nil:
 		return Succeeded
-	case errors.Is(err, errNotStarted):
+	case errors.Is(err, txn.ErrNotStarted):
 		return NotStarted
 	case errors.Is(context.Cause(ctx), errTimeout):
 		return TimedOut
-	case ctx.Err() != nil || errors.Is(err, ErrInterrupted):
+	case ctx.Err() != nil || errors.Is(err, txn.ErrInterrupted):
 		return Crashed
 	}
 	return Failed

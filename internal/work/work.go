@@ -1,7 +1,6 @@
 // Package work runs work that has come due, for the scheduler and for whatever else
 // claims work in the database. It has what they share: bounded workers, stopping
-// with grace, calling a user's function, the rule for retries and crashes, and
-// completing in a transaction.
+// with grace, calling a user's function, and the rule for retries and crashes.
 package work
 
 import (
@@ -17,8 +16,6 @@ import (
 const (
 	// DefaultWorkers is enough for claims to share their commits.
 	DefaultWorkers = 256
-	// defaultTransactions lets several instances fit a server's default of 100 connections.
-	defaultTransactions = 10
 	// regainEvery is how often a worker that a refusal took away is given back.
 	regainEvery = time.Second
 )
@@ -86,13 +83,10 @@ func NewWorkers(s *store.Store, limit int) *Workers { return &Workers{store: s, 
 
 // Limit returns how many of one sort may run at once.
 func (w *Workers) Limit(transactional bool) int {
-	switch size := w.store.PoolSize(); {
-	case !transactional:
-		return w.limit
-	case size > 0: // less one connection for renewals, and one for claims
-		return min(w.limit, max(size-2, 1))
+	if transactional {
+		return min(w.limit, w.store.Queues().Work.Limit())
 	}
-	return min(w.limit, defaultTransactions)
+	return w.limit
 }
 
 // Free reports whether Take may be called.

@@ -13,7 +13,12 @@ import (
 )
 
 // Tx adapts a native pgx transaction.
-func Tx(tx pgx.Tx) sqldb.Tx { return native{tx} }
+func Tx(tx pgx.Tx) sqldb.Tx {
+	if ours, ok := tx.(lent); ok {
+		return ours.wrapper // by which a lock knows the transaction that it is taken in
+	}
+	return native{tx}
+}
 
 type native struct{ tx pgx.Tx }
 
@@ -39,15 +44,15 @@ func (n native) QueryEach(ctx context.Context, query string, each func(store.Sca
 }
 
 // TxFrom returns, as a pgx.Tx, the transaction that sqllock began around ctx: in
-// txlock.Do, fence.Do, an idempotent DoTx or TxMiddleware, or a job from AddTx.
+// txlock.Do, fence.Do, an idempotent DoTx or TxMiddleware, AddTx or HandleTx.
 // It reports false outside one, and if the driver is not pgx.
 //
 // It is the same transaction as the *sql.Tx that those calls give, so use one of
 // the two at a time. The call that began it ends it: Commit and Rollback only
 // return an error.
 func TxFrom(ctx context.Context) (tx pgx.Tx, ok bool) {
-	ours, found := store.TxFrom(ctx)
-	if !found {
+	ours, outside := store.TxAround(ctx)
+	if ours == nil || outside {
 		return nil, false
 	}
 	ours.Bypass(func(wrapper *sql.Tx) (abort func()) {
@@ -55,7 +60,7 @@ func TxFrom(ctx context.Context) (tx pgx.Tx, ok bool) {
 			return nil
 		}
 		socket := store.Beneath(tx.Conn().PgConn().Conn())
-		tx = lent{tx}
+		tx = lent{tx, wrapper}
 		return func() { _ = socket.Close() }
 	})
 	return tx, ok
@@ -64,7 +69,10 @@ func TxFrom(ctx context.Context) (tx pgx.Tx, ok bool) {
 var errLent = errors.New("sqllock: the call that began this transaction ends it; return nil to commit, or an error to roll back")
 
 // lent is a transaction that its user may not end.
-type lent struct{ pgx.Tx }
+type lent struct {
+	pgx.Tx
+	wrapper *sql.Tx
+}
 
 func (lent) Commit(context.Context) error   { return errLent }
 func (lent) Rollback(context.Context) error { return errLent }

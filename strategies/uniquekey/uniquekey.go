@@ -129,12 +129,12 @@ func (c *client) FindFree(ctx context.Context, keys []string) (int, error) {
 
 // BlockedBy implements held.SingleWriter.
 func (c *client) BlockedBy(ctx context.Context) bool {
-	tx, ok := store.TxFrom(ctx)
-	return ok && c.Store.Dialect().Has(dialect.SingleWriter) && tx.Store.SamePool(c.Store) && tx.Open()
+	tx, _ := store.TxAround(ctx)
+	return tx != nil && c.Store.Dialect().Has(dialect.SingleWriter) && tx.Store().SamePool(c.Store) && tx.Open()
 }
 
 // AcquireIn implements held.SingleWriter.
 func (c *client) AcquireIn(ctx context.Context, r driver.Request) (driver.Grant, error) {
-	tx, _ := store.TxFrom(ctx)
+	tx, _ := store.TxAround(ctx)
 	return leases.TakeIn(ctx, tx, r.Key, r.Shared)
 }

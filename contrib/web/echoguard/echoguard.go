@@ -2,6 +2,7 @@
 package echoguard
 
 import (
+	"maps"
 	"net/http"
 
 	"github.com/labstack/echo/v4"
@@ -37,6 +38,11 @@ func adapt(b bridge.Bridge, scope func(echo.Context) string, inTx bool) echo.Mid
 			}
 			call.Guarded = func(w http.ResponseWriter, r *http.Request) error {
 				defer restore()
+				idempotency.OnDiscard(r.Context(), func() {
+					err = nil
+					clear(c.QueryParams()) // Echo parses them once
+					maps.Copy(c.QueryParams(), request.URL.Query())
+				})
 				response := echo.NewResponse(w, c.Echo())
 				c.SetResponse(response)
 				c.SetRequest(r)

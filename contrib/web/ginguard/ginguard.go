@@ -2,6 +2,9 @@
 //
 // A handler that records an error with c.Error and writes nothing has failed. Its
 // response is left to outer middleware, and has status 500 unless one sets another.
+//
+// A guarded handler may pass its *gin.Context to any sqllock call, in place of the
+// request's context. The engine needs no setting for that.
 package ginguard
 
 import (
@@ -21,7 +24,8 @@ func Middleware(g *idempotency.Guard, scope func(*gin.Context) string, opts ...i
 }
 
 // TxMiddleware is [idempotency.Guard.TxMiddleware] for Gin. The handler finds its
-// transaction with idempotency.TxFrom(c.Request.Context()).
+// transaction with idempotency.TxFrom(c). A handler that is run again finds c as it
+// first was.
 func TxMiddleware(g *idempotency.Guard, scope func(*gin.Context) string, opts ...idempotency.Option) gin.HandlerFunc {
 	return adapt(bridge.New(g.TxMiddleware, scope != nil, opts), scope)
 }
@@ -41,8 +45,10 @@ func adapt(b bridge.Bridge, scope func(*gin.Context) string) gin.HandlerFunc {
 			Scope:     func(r *http.Request) string { c.Request = r; return scope(c) },
 			Unguarded: func(r *http.Request) { ran, c.Request = true, r; c.Next() },
 			Guarded: func(w http.ResponseWriter, r *http.Request) error {
-				earlier := len(c.Errors)
-				held.ResponseWriter = w
+				earlier, rewind := len(c.Errors), save(c)
+				idempotency.OnDiscard(r.Context(), func() { rewind(); ran = false })
+				defer expose(c, r.Context())()
+				*held = writer{ResponseWriter: w, size: unwritten}
 				ran, c.Writer, c.Request = true, held, r
 				if c.Next(); len(c.Errors) > earlier && !held.Written() {
 					return c.Errors.Last()

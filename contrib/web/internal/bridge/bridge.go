@@ -21,7 +21,8 @@ type Call struct {
 	// Scope is given a copy of the request, with its own reader of the body.
 	Scope func(*http.Request) string
 	// Guarded runs the handlers, unless the middleware answers in their place. After
-	// an error, what they wrote is discarded and the caller of Serve must respond.
+	// an error, what they wrote is discarded and the caller of Serve must respond. In a
+	// transaction it may be called again.
 	Guarded func(http.ResponseWriter, *http.Request) error
 	// Succeeded is set by Guarded if the handlers had answered with a success before
 	// their error. Its headers, such as a cookie, are then discarded too.
@@ -33,6 +34,9 @@ type Call struct {
 	err    error
 	header http.Header // as the failed handler left it
 }
+
+// discard forgets a run that another is to replace.
+func (c *Call) discard() { c.Succeeded, c.err, c.header, c.client.muted = false, nil, nil, false }
 
 type callKey struct{}
 
@@ -48,7 +52,10 @@ func New(middleware Middleware, hasScope bool, opts []idempotency.Option) Bridge
 		c := callOf(r)
 		if w == &c.client {
 			c.Unguarded(r)
-		} else if c.err = c.Guarded(w, r); c.err != nil {
+			return
+		}
+		idempotency.OnDiscard(r.Context(), c.discard)
+		if c.err = c.Guarded(w, r); c.err != nil {
 			c.header = w.Header().Clone()
 			idempotency.Fail(r.Context(), c.err)
 			c.client.muted = true

@@ -1,0 +1,210 @@
+package txn
+
+// Before it begins, a run waits without a limit for one thing only, and holds nothing
+// else meanwhile: the key that the last run lost on. Every other wait is limited, and
+// one that runs out names the next key to wait for. So these waits close no circle.
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// begin takes the wanted keys, starts the transaction and locks their rows.
+func (t *Tx) begin() error {
+	s := t.series
+	rows := s.rowKeys()
+	if err := s.awaitRowTurn(t.ctx, rows); err != nil {
+		return err
+	}
+	leases, err := t.takeLeases()
+	if err != nil {
+		return err
+	}
+	rows = append(rows, leases...)
+	if err := t.enter(); err != nil {
+		return err
+	}
+	if err := t.connect(); err != nil {
+		return err
+	}
+	if err := s.waiting(t.ctx, func(ctx context.Context) error { return t.lockFirst(ctx, rows) }); err != nil {
+		return err
+	}
+	if s.First != nil {
+		if err := s.First(t.ctx, t.sql); err != nil {
+			return err
+		}
+	}
+	for _, k := range t.keepers {
+		k.Begun(t.ctx)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.began = time.Now()
+	t.hasKey = s.wanted.size() > 0 || len(s.Keys) > 0 && !s.Kind.isWork()
+	return nil
+}
+
+func (s *series) rowKeys() (rows []rowKey) {
+	for _, key := range s.Keys {
+		rows = append(rows, rowKey{s.Store, key})
+	}
+	return append(rows, s.wanted.rows...)
+}
+
+// A rowTurn is a call's turn, in this process, to wait in the server for a txlock.
+// Without it, the callers of one hot key would fill the pool.
+type rowTurn struct {
+	row    store.FenceRow
+	unlock func()
+}
+
+func (r *rowTurn) leave() {
+	if r.unlock != nil {
+		r.unlock()
+	}
+	*r = rowTurn{}
+}
+
+// awaitRowTurn takes the turn for the txlock that the last run lost on, or else for the
+// call's own. It takes none if the run is to wait for a lease.
+func (s *series) awaitRowTurn(ctx context.Context, rows []rowKey) error {
+	at := slices.IndexFunc(rows, func(k rowKey) bool { return !k.Leased() && k.Name == s.lostOn })
+	if at < 0 && s.Kind == TxLock {
+		at = 0
+	}
+	// The transaction around a nested call may hold rows that the turn's owner waits for.
+	if at < 0 || s.nested || s.wanted.lease(s.lostOn) >= 0 {
+		s.rowTurn.leave()
+		return nil
+	}
+	row, turns := rows[at].row(), &s.Store.Queues().Rows
+	if s.rowTurn.row == row {
+		return nil
+	}
+	s.rowTurn.leave()
+	unlock, free := turns.TryLock(row)
+	if !free {
+		err := s.waiting(ctx, func(ctx context.Context) (err error) {
+			unlock, err = turns.Lock(ctx, row)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	s.rowTurn = rowTurn{row, unlock}
+	return nil
+}
+
+// takeLeases takes the lease that the last run lost on, and then the others.
+func (t *Tx) takeLeases() (taken []rowKey, err error) {
+	s := t.series
+	leases := slices.Clone(s.wanted.leases)
+	if at := s.wanted.lease(s.lostOn); at > 0 {
+		leases[0], leases[at] = leases[at], leases[0]
+	}
+	if s.wanted.size() > 0 {
+		t.stubbornness = s.stubborn.Next()
+	}
+	for i, lease := range leases {
+		limit := t.stubbornness
+		switch {
+		case s.nested:
+			limit = defaultTTL
+		case i == 0 && lease.Name == s.lostOn:
+			limit = held.Forever
+		case lease.Name < s.lostOn:
+			limit /= 8 // of two runs that each have the other's key, one must give up first
+		}
+		key, err := lease.Take(t.ctx, limit)
+		if err != nil {
+			if !s.nested && limit != held.Forever && mayPass(err) {
+				t.lose(loss{busyKey, lease.Name, err})
+			}
+			return nil, err
+		}
+		taken = append(taken, rowKey{s.Store, key})
+	}
+	return taken, nil
+}
+
+// mayPass reports whether a limited wait for a lease may succeed if it is made again.
+// ErrLost is among these, as forupdate's locks end when the database sees a deadlock.
+func mayPass(err error) bool {
+	return errors.Is(err, driver.ErrBusy) || errors.Is(err, driver.ErrFull) || errors.Is(err, driver.ErrLost)
+}
+
+// enter waits for a place in the pool's count. A transaction that one of ours on the
+// same pool waits for needs none, and may take the last connection.
+func (t *Tx) enter() error {
+	s := t.series
+	for around := s.outer; around != nil; around = around.series.outer {
+		if around.Open() && around.Store().SamePool(s.Store) {
+			return nil
+		}
+	}
+	err := s.Store.Queues().Transactions.Enter(t.ctx, s.arrived)
+	t.admitted = err == nil
+	return err
+}
+
+// connect gives database/sql a context of our own, so that Bypass can change what a
+// cancellation does.
+func (t *Tx) connect() error {
+	own, cancel := context.WithCancel(context.WithoutCancel(t.ctx))
+	t.abort, t.cancelSQL = cancel, cancel
+	t.unwatch = context.AfterFunc(t.ctx, t.interrupt)
+	tx, end, err := t.Store().BeginTx(own, t.series.Isolation)
+	if err != nil {
+		if t.ctx.Err() != nil {
+			return t.Store().Explain(t.ctx, err)
+		}
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sql, t.end = tx, end
+	return nil
+}
+
+// lockFirst locks the rows before anything fixes a snapshot, and before any savepoint.
+func (t *Tx) lockFirst(ctx context.Context, rows []rowKey) error {
+	s := t.series
+	var deadline time.Time
+	switch {
+	case s.nested:
+		deadline = time.Now().Add(defaultTTL)
+	case s.wanted.size() > 0:
+		deadline = time.Now().Add(firstKeyWait + t.stubbornness)
+	}
+	for handle, keys := range byHandle(rows) {
+		if err := s.outer.refuseEnclosed(handle, keys); err != nil {
+			return err
+		}
+		in := t.rows(handle, keys)
+		in.Fresh, in.Deadline, in.Patient = true, deadline, true
+		if err := in.Take(ctx, keys); err != nil {
+			if errors.Is(err, driver.ErrBusy) && !s.nested {
+				t.lose(loss{busyKey, keyOf(err), err})
+			}
+			return err
+		}
+	}
+	t.noteLocked(rows, true)
+	return nil
+}
+
+func byHandle(rows []rowKey) map[*store.Store][]held.Key {
+	grouped := map[*store.Store][]held.Key{}
+	for _, k := range rows {
+		grouped[k.store] = append(grouped[k.store], k.Key)
+	}
+	return grouped
+}

@@ -1,0 +1,105 @@
+package txn
+
+import (
+	"slices"
+
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+// wanted is the keys that a run has waited for, which the next takes before it begins.
+type wanted struct {
+	leases []held.Want
+	rows   []rowKey
+}
+
+// A rowKey is a txlock, or a lease that the caller took outside the transaction.
+type rowKey struct {
+	store *store.Store // a call that joins may come with another handle, and so another schema
+	held.Key
+}
+
+func (k rowKey) row() store.FenceRow {
+	return store.FenceRow{Schema: k.store.Options().Schema, Key: k.Name}
+}
+
+func (w *wanted) size() int { return len(w.leases) + len(w.rows) }
+
+func (w *wanted) addLease(lease held.Want) {
+	at := slices.IndexFunc(w.leases, func(l held.Want) bool { return l.Name == lease.Name && l.Locker == lease.Locker })
+	switch {
+	case at < 0 && w.size() < maxWanted:
+		w.leases = append(w.leases, lease)
+	case at >= 0 && lease.Exclusive:
+		w.leases[at] = lease // it will do for a reader too
+	}
+}
+
+func (w *wanted) addRow(key rowKey) {
+	known := slices.ContainsFunc(w.rows, func(k rowKey) bool { return k.row() == key.row() && k.ID == key.ID })
+	if !known && w.size() < maxWanted {
+		w.rows = append(w.rows, key)
+	}
+}
+
+// lease returns the index of the lease on a key, or -1.
+func (w *wanted) lease(name string) int {
+	return slices.IndexFunc(w.leases, func(l held.Want) bool { return l.Name == name })
+}
+
+func (w *wanted) has(name string) bool {
+	return w.lease(name) >= 0 || slices.ContainsFunc(w.rows, func(k rowKey) bool { return k.Name == name })
+}
+
+func (w *wanted) names() (names []string) {
+	for _, lease := range w.leases {
+		names = append(names, lease.Name)
+	}
+	for _, row := range w.rows {
+		names = append(names, row.Name)
+	}
+	return names
+}
+
+// want sets the keys of the call's next run, and tells the pool's other calls of them.
+func (s *series) want(next wanted) {
+	tally := &s.Store.Queues().Wanted
+	tally.Add(next.names(), 1)
+	tally.Add(s.wanted.names(), -1)
+	s.wanted = next
+}
+
+// Want implements held.Transaction.
+func (t *Tx) Want(leases []held.Want) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, lease := range leases {
+		if t.state == open {
+			t.asked.addLease(lease)
+		}
+	}
+}
+
+// wantRows leaves out a lease that was taken after the call began. It will not be
+// held when the next run begins, unless it is wanted as a lease.
+func (t *Tx) wantRows(s *store.Store, keys []held.Key) {
+	var callers []held.Key
+	if lease := held.LeaseOf(t.ctx); lease != nil {
+		callers = lease.Keys()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, key := range keys {
+		at := slices.IndexFunc(callers, func(k held.Key) bool { return k.ID == key.ID })
+		switch {
+		case t.state != open:
+		case !key.Leased():
+			t.asked.addRow(rowKey{s, key})
+		case at >= 0:
+			t.asked.addRow(rowKey{s, callers[at]})
+		}
+	}
+}
+
+// lostOnWanted reports whether the next run will begin with the key that this one lost on.
+func (t *Tx) lostOnWanted() bool { return t.asked.has(t.lost.key) }
