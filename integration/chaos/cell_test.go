@@ -102,9 +102,7 @@ func (c *cell) launch(m *member) {
 	s := c.spec
 	index := slices.Index(c.members[:], m)
 	s.URL, s.Seed, s.Strategy = m.url, c.random.Uint64(), s.Drivers[index%len(s.Drivers)]
-	if s.Hasty = index == 0; s.FullPool {
-		s.Workloads = oneOrder(index, s.Workloads)
-	}
+	s.Hasty = index == 0
 	arg, _ := json.Marshal(s)
 	p := proc.Start(c.t, "worker", string(arg))
 	m.Process = p

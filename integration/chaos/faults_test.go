@@ -64,7 +64,7 @@ func (c *cell) strike(f fault) error {
 	}
 	survivors := slices.DeleteFunc(slices.Clone(c.members[:]), func(other *member) bool { return other == m && m.Process != before })
 	limit := recovery
-	if c.spec.FullPool {
+	if c.spec.SmallPool {
 		limit = patience
 	}
 	if err := c.awaitProgress(now(), limit, survivors...); err != nil {

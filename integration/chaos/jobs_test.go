@@ -23,6 +23,8 @@ func (w *worker) schedule(name string) error {
 	s, err := scheduler.New(w.db.Handle, w.locker, scheduler.WithHook(func(r scheduler.Record) {
 		if r.Job == name && r.Outcome == scheduler.Succeeded {
 			emit(event{Type: "return", Workload: name, Call: now() - int64(time.Since(r.Start)), Return: now()})
+		} else if name == "tangle-job" && r.Error != "" {
+			emit(event{Type: "failure", Workload: name, Err: r.Error})
 		}
 	}))
 	if err != nil {
@@ -40,6 +42,10 @@ func (w *worker) schedule(name string) error {
 		})
 	case "tx-job":
 		err = s.AddTx(name, everySecond, write)
+	case "tangle-job":
+		err = s.AddTx(name, everySecond, func(ctx context.Context, tx *sql.Tx, run scheduler.Run) error {
+			return w.untangle(ctx, tx, int(run.Tick.Unix())*7919)
+		})
 	default:
 		err = s.HandleTx("stored", write)
 		go func() { // each new worker stores it again, which must cost it no tick

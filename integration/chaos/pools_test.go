@@ -39,7 +39,7 @@ func TestFullPools(t *testing.T) {
 			takeSlot(t)
 			w := &world{t: t}
 			for _, pair := range pairs {
-				w.cells = append(w.cells, newCell(t, target.New(t, pair), *seed, spec{FullPool: true}))
+				w.cells = append(w.cells, newCell(t, target.New(t, pair), *seed, spec{SmallPool: true, FullPool: true}))
 			}
 			defer w.check(0)
 			w.each(func(_ int, c *cell) error {
@@ -67,21 +67,8 @@ func (c *cell) casualties() []event {
 	})
 }
 
-// connectionFirst lists the workloads that never wait for the pool with a lease in hand.
-var connectionFirst = []string{"handler", "txlock", "txlock-all", "order", "hang-up"}
-
-// oneOrder gives the first member the work that waits for a lease with a connection
-// in hand, and the others the work that does the reverse. In one small pool the
-// two can wait for each other.
-func oneOrder(member int, workloads []string) []string {
-	if member == 0 {
-		return connectionFirst
-	}
-	return except(workloads, "handler")
-}
-
 // fillPool runs more transactions than the pool has connections, without a rest.
-// Beside handlers, some take a lock on a free key while they hold their connection.
+// Some take a lock on a free key while they hold their connection.
 func (w *worker) fillPool() {
 	transact := func(ctx context.Context, key string) error {
 		tx, err := w.db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true}) // not SQLite's one writer
@@ -90,7 +77,7 @@ func (w *worker) fillPool() {
 		}
 		defer tx.Rollback()
 		w.pause(ttl / 10)
-		if w.intN(4) > 0 || !slices.Contains(w.Workloads, "handler") {
+		if w.intN(4) > 0 {
 			return nil
 		}
 		return w.locker.Do(ctx, key, func(context.Context) error { return nil })

@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -28,9 +29,11 @@ func (w *worker) startQueue() (err error) {
 	w.queue, err = tasks.New(w.db.Handle, w.locker, tasks.WithHook(func(e tasks.Event) {
 		if e.Outcome == tasks.Succeeded {
 			emit(event{Type: "return", Workload: e.Kind, Return: now()})
+		} else if e.Kind == "tangle-task" {
+			emit(event{Type: "failure", Workload: e.Kind, Err: fmt.Sprint(e.Err)})
 		}
 	}))
-	if err != nil || !slices.ContainsFunc(w.Workloads, func(name string) bool { return slices.Contains(queued, name) }) {
+	if err != nil || !slices.ContainsFunc(w.Workloads, func(name string) bool { return slices.Contains(queued, name) || name == "tangle-task" }) {
 		return err
 	}
 	retries := tasks.WithRetries(15, 10*time.Millisecond)
@@ -43,6 +46,10 @@ func (w *worker) startQueue() (err error) {
 		err = w.queue.HandleTx("tx-task", w.runTxTask, retries)
 	}
 	err = cmp.Or(err, w.queue.Handle("task", w.runTask, retries))
+	err = cmp.Or(err, w.queue.HandleTx("tangle-task", func(ctx context.Context, tx *sql.Tx, task tasks.Task) error {
+		seed, _ := strconv.Atoi(string(task.Payload))
+		return w.untangle(ctx, tx, seed)
+	}, retries))
 	w.pulse.start()
 	go func() { panic(w.queue.Run(context.Background())) }()
 	return err

@@ -46,8 +46,9 @@ type spec struct {
 	Unguarded     bool
 	// Hasty workers make calls that fail under contention: TryLock, and a lock after
 	// a read. Only one member is, so that progress does not depend on luck.
-	Hasty    bool
-	FullPool bool // a small pool, which the application's own transactions keep full
+	Hasty     bool
+	SmallPool bool
+	FullPool  bool // the application's own transactions keep it full
 }
 
 // An event is a line of a worker's output.
@@ -109,7 +110,7 @@ func workerProcess(args []string) (err error) {
 		return err
 	}
 	size := poolSize
-	if w.FullPool {
+	if w.SmallPool {
 		size = smallPoolSize
 	}
 	w.db.SetMaxOpenConns(size)

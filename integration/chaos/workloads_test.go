@@ -38,7 +38,7 @@ var (
 type step func(context.Context, *event) error
 
 func (w *worker) start(name string) error {
-	if slices.Contains(scheduled, name) {
+	if slices.Contains(scheduled, name) || name == "tangle-job" {
 		return w.schedule(name)
 	}
 	running := new(sync.RWMutex)
@@ -51,6 +51,9 @@ func (w *worker) start(name string) error {
 }
 
 func (w *worker) step(name string) step {
+	if slices.Contains(tangles, name) {
+		return w.entangle
+	}
 	switch name {
 	case "order", "charge":
 		return w.submit
