@@ -17,6 +17,7 @@ import (
 	_ "go.opentelemetry.io/otel"
 	"gorm.io/gorm"
 
+	_ "github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/election"
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/lock"
