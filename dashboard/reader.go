@@ -34,7 +34,7 @@ func (t *turn) take(ctx context.Context, fn func(context.Context, *reader) error
 	select {
 	case rd := <-t.idle:
 		defer func() { t.idle <- rd }()
-		// One connection serves all the statements, and goes back to the pool at the end.
+		// One connection serves all the statements, and is closed at the end unless a locker keeps it.
 		defer store.Of(rd.db).Use()(context.WithoutCancel(ctx))
 		return fn(ctx, rd)
 	case <-ctx.Done():

@@ -50,12 +50,12 @@ func Retryable(err error) error {
 // The result is stored even if ctx has ended. If it cannot be stored, Do returns
 // it together with an error that wraps ErrUnknownOutcome.
 func (g *Guard) Do(ctx context.Context, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
-	if err := txn.Aside(ctx, g.store); err != nil {
-		return Result{}, err
-	}
 	return g.run(ctx, req, opts, false, func(ctx context.Context, c *call) (value []byte, other *row, err error) {
 		if other, err = c.lookAside(ctx); err != nil || other != nil && other.state != running && !c.mayRetry(other) && !c.mayRecover(other) {
 			return nil, other, err
+		}
+		if err := txn.Aside(ctx, g.store); err != nil { // a replay has had no effect
+			return nil, nil, err
 		}
 		seen := cmp.Or(other, uncommitted)
 		err = c.locked(ctx, func(ctx context.Context) (err error) {
@@ -240,7 +240,7 @@ func (c *call) persist(ctx context.Context, fn func(context.Context, *store.Conn
 	defer cancel()
 	backoff := pause.Backoff{Max: 500 * time.Millisecond}
 	for {
-		err := c.store.RunOrQuick(ctx, func(conn *store.Conn) error { return fn(ctx, conn) })
+		err := c.store.Run(ctx, func(conn *store.Conn) error { return fn(ctx, conn) })
 		if !store.Is(err, store.Broken) && !store.Is(err, store.LockTimeout) || backoff.Wait(ctx) != nil {
 			return err
 		}

@@ -15,8 +15,9 @@ import (
 )
 
 // ContextKey is for adapters to frameworks whose own context hides the request's, as
-// Gin's does. If such a context has the request's as its value for this key, every
-// sqllock call finds the transaction and the leases through it.
+// Gin's does. Such a context's value for this key is a func(ctx context.Context, key any)
+// any, which looks key up in the request's context that ctx hides. Every sqllock call then
+// finds the transaction and the leases through it.
 const ContextKey = held.Behind
 
 // OnDiscard has [Guard.TxMiddleware] call undo if the handler's present run, whose

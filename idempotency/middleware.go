@@ -252,6 +252,8 @@ func (x *exchange) explain(err error) *Problem {
 	switch {
 	case served && !x.inTx && !harmless:
 		p = unknownOutcome
+	case x.inTx && lostRace(failure):
+		p = unavailable
 	case failure != nil || errors.Is(err, errNoResponse) || errors.Is(err, errWrongLength) || served && !x.inTx:
 		p = noResponse
 	case x.keyless && served && store.Is(err, store.Broken): // it may have committed, and no key would stop a retry

@@ -105,7 +105,7 @@ func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(cont
 				c.later(func(ctx context.Context) { _, _ = c.inquire(ctx, seen) }) // or else the next retry asks again
 			}
 		}()
-		if c.store.Dialect().Has(dialect.DirtyReads) && c.store.CanShare() {
+		if c.store.Dialect().Has(dialect.DirtyReads) {
 			peek, cancel := context.WithTimeout(ctx, peekTimeout)
 			defer cancel()
 			if other, err := c.peek(peek); err == nil && other != nil && !c.mayRetry(other) {

@@ -30,9 +30,10 @@ type attempt struct {
 
 	// These are set inside a transaction that sqllock began.
 	keeper *keeper
-	ahead  bool     // it takes a wanted key for a run that has yet to begin
-	asking []string // the keys that it is taking for the transaction
-	taken  []*use   // the transaction's uses of those that it has got
+	beside held.Transaction // instead of keeper, if the call is not to join it
+	ahead  bool             // it takes a wanted key for a run that has yet to begin
+	asking []string         // the keys that it is taking for the transaction
+	taken  []*use           // the transaction's uses of those that it has got
 }
 
 func (l *Locker) acquire(ctx context.Context, names []string, scoped bool, opts []Option) (*Lease, error) {
@@ -133,6 +134,8 @@ func (a *attempt) add(key string) error {
 	take := a.reenterOrTake
 	if a.keeper != nil {
 		take = a.takeForTransaction
+	} else if a.beside != nil {
+		take = a.takeBeside
 	}
 	u, err := take(key)
 	if err == nil {

@@ -54,6 +54,7 @@ type Locker struct {
 	gates    map[string]*gate
 	tickets  map[string]*ticket // by id
 	keepers  map[held.Transaction]*keeper
+	using    map[held.Resource]func(context.Context) // each with the call that leaves it
 	recent   contention
 	streaks  streaks
 	sweeper  *time.Timer
@@ -95,7 +96,19 @@ func New(d driver.Driver, opts ...Option) (*Locker, error) {
 		gates:    map[string]*gate{},
 		tickets:  map[string]*ticket{},
 		keepers:  map[held.Transaction]*keeper{},
+		using:    map[held.Resource]func(context.Context){},
 	}, nil
+}
+
+func init() {
+	held.WhileOpen = func(locker held.Taker, r held.Resource) {
+		l := locker.(*Locker)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if !l.closed && l.using[r] == nil {
+			l.using[r] = r.Open()
+		}
+	}
 }
 
 // Driver returns the driver that the locker was made with.
@@ -229,6 +242,9 @@ func (l *Locker) finishIfIdle() {
 		l.tasks.Close(ctx)
 		if err := l.client.Close(ctx); err != nil {
 			l.defaults.log().Warn("sqllock: closing the driver failed", "error", err)
+		}
+		for _, leave := range l.using {
+			leave(ctx)
 		}
 	}()
 }

@@ -29,14 +29,8 @@ func (a *attempt) transaction(encoded []string) (held.Transaction, error) {
 		return nil, nil
 	}
 	joinable, err := tx.Joinable(a.ctx)
-	switch {
-	case outside && a.writerIsOpen():
-		return nil, errSecondWriter
-	case outside && joinable && a.waitLimit == forever: // the transaction waits with it
-		a.waitLimit = a.config.ttl
-	}
 	if outside {
-		return nil, nil
+		return nil, a.stayOutside(tx, joinable, encoded)
 	}
 	if !joinable {
 		return nil, err // after a commit, background work holds an ordinary lease
@@ -45,6 +39,32 @@ func (a *attempt) transaction(encoded []string) (held.Transaction, error) {
 		tx.Want(a.wants(encoded))
 	}
 	return tx, nil
+}
+
+// stayOutside is for a call with a context from sqllock.Outside.
+func (a *attempt) stayOutside(tx held.Transaction, open bool, encoded []string) error {
+	if a.writerIsOpen() {
+		return errSecondWriter
+	}
+	for _, name := range encoded {
+		tx.Avoid(name)
+	}
+	if open && a.waitLimit == forever {
+		a.beside = tx
+	}
+	return nil
+}
+
+// takeBeside waits for one TTL, as the transaction may be waiting for this call, and for
+// longer only if that has ended.
+func (a *attempt) takeBeside(key string) (*use, error) {
+	a.waitLimit = time.Since(a.start) + a.config.ttl
+	u, err := a.reenterOrTake(key)
+	a.waitLimit = forever
+	if open, _ := a.beside.Joinable(a.ctx); open || !errors.Is(err, ErrBusy) {
+		return u, err
+	}
+	return a.reenterOrTake(key)
 }
 
 func (a *attempt) wants(encoded []string) []held.Want {

@@ -88,7 +88,7 @@ func (l *ledger) run(ctx context.Context, calls []*batch.Call[*change]) {
 	}
 	var unknown []*change
 	var inDoubt error
-	err := l.store.RunOrQuick(ctx, func(c *store.Conn) error {
+	err := l.store.Run(ctx, func(c *store.Conn) error {
 		committing := false
 		err := c.Tx(ctx, l.ttl, func() error {
 			err := l.transact(ctx, c, changes)
@@ -105,7 +105,7 @@ func (l *ledger) run(ctx context.Context, calls []*batch.Call[*change]) {
 		return
 	}
 	if absent := slices.DeleteFunc(changes, func(c *change) bool { return c.result != nil }); len(absent) > 0 {
-		err = l.store.RunOrQuick(ctx, func(c *store.Conn) (err error) {
+		err = l.store.Run(ctx, func(c *store.Conn) (err error) {
 			return c.Tx(ctx, l.ttl, func() error {
 				unknown, err = l.create(ctx, c, absent)
 				return err

@@ -65,8 +65,6 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		return errors.New("sqllock: the scheduler is already running")
 	}
 	defer reap.Use(s.store)(context.WithoutCancel(ctx))
-	s.store.Reserve()
-	defer s.store.Unreserve()
 
 	l := &loop{
 		registry: newRegistry(s),

@@ -89,6 +89,7 @@ func New(db *sqldb.DB, locker *lock.Locker, opts ...Option) (*Scheduler, error) 
 	if err := s.store.Require("the scheduler", 2); err != nil {
 		return nil, err
 	}
+	s.store.UseWith(locker)
 	s.store.OfferStep(newStepper(s).step)
 	return s, nil
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/txn"
-	"github.com/sqllock/sqllock/internal/work"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 )
@@ -74,11 +73,7 @@ func (s *Scheduler) inTransaction(j *job, fn func(context.Context, *sql.Tx, Run)
 
 // barrier returns once no earlier guarded transaction of the job's lock can commit.
 func (s *Scheduler) barrier(lease context.Context) error {
-	keys, err := fencerow.KeysOf(lease)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(lease), s.ledger.ttl+s.ledger.patience())
 	defer cancel()
-	return work.Barrier(ctx, s.store, keys)
+	return fencerow.Barrier(ctx, s.store, held.Innermost(lease))
 }

@@ -1,8 +1,9 @@
 // Package sqldb is the handle on a database. Make one with pgdb, mysqldb or
 // sqlitedb, and give it to everything that uses that database.
 //
-// A handle borrows connections from the application's pool and never closes
-// it. It needs no closing itself.
+// A handle never closes the application's pool, and needs no closing itself. While a
+// locker or an idempotency guard is open on it, sqllock keeps a few connections of its
+// own beside that pool; see [WithConnections].
 package sqldb
 
 import (
@@ -46,6 +47,12 @@ type Option func(*options)
 // keep those apart. On MySQL, MariaDB and SQLite, and with a name that Postgres
 // cannot have, every call returns lock.ErrUnsupported.
 func WithSchema(name string) Option { return func(o *options) { o.Schema = name } }
+
+// WithConnections raises the number of connections that sqllock may open beside the
+// pool, from the default of four. They are opened with the pool's settings and hooks.
+// All handles on one pool share them, so the highest number that any was given applies.
+// The sessions that hold forupdate and advisory locks have a limit of their own.
+func WithConnections(n int) Option { return func(o *options) { o.Connections = n } }
 
 // WithoutReaper stops this handle from deleting expired rows. The tables then
 // grow until package reaper, or another process, does it.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/txn"
@@ -67,7 +68,7 @@ func (l *loop) run(a *attempt, under *life) {
 		return txn.Call{
 			Store: l.store,
 			Kind:  txn.Task,
-			Keys:  fenceKey(under.key, a.owner),
+			Keys:  []held.Key{fenceKey(under.key, a.owner)},
 			First: func(ctx context.Context, tx *sql.Tx) error { return l.completeIn(ctx, tx, a) },
 			Func:  func(ctx context.Context, tx *sql.Tx) error { return a.handler.inTx(ctx, tx, a.task) },
 		}.Run(ctx)
@@ -101,9 +102,9 @@ func errorText(err error) string {
 }
 
 // fenceKey is the key that guards an attempt's transaction. Any lease can vouch for it.
-func fenceKey(lease held.Key, o owner) []held.Key {
+func fenceKey(lease held.Key, o owner) held.Key {
 	lease.Name = o.holder + ":" + strconv.FormatInt(o.claim, 10)
-	return []held.Key{lease}
+	return lease
 }
 
 // completeIn has tx record the attempt's success. That is a new request row, since a
@@ -118,7 +119,7 @@ func (q *Queue) completeIn(ctx context.Context, tx *sql.Tx, a *attempt) error {
 func (q *Queue) endTransaction(ctx context.Context, lease held.Key, o owner) error {
 	// Under another id, the guard takes the transaction for a former holder's.
 	lease.ID, lease.TTL = lease.ID+"'", time.Second
-	return work.Barrier(ctx, q.store, fenceKey(lease, o))
+	return fencerow.Barrier(ctx, q.store, fenceKey(lease, o))
 }
 
 // awaitTransaction repeats endTransaction, and reports whether it has succeeded. It gives

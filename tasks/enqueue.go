@@ -161,7 +161,7 @@ func (q *Queue) insertBatch(ctx context.Context, calls []*batch.Call[[]insertion
 		rows = append(rows, c.Item...)
 	}
 	statements, notify := q.split(rows), q.mayNotify()
-	batch.Answer(calls, atMostOnce(ctx, q.store.RunOrQuick, func(conn *store.Conn) error {
+	batch.Answer(calls, q.atMostOnce(ctx, func(conn *store.Conn) error {
 		if len(statements) == 1 {
 			return q.insert(ctx, conn, statements, notify)
 		}
@@ -169,10 +169,10 @@ func (q *Queue) insertBatch(ctx context.Context, calls []*batch.Call[[]insertion
 	}))
 }
 
-// atMostOnce is store.RunOrQuick for work that must not be repeated after an unknown outcome.
-func atMostOnce(ctx context.Context, run func(context.Context, func(*store.Conn) error) error, fn func(*store.Conn) error) error {
+// atMostOnce is store.Run for work that must not be repeated after an unknown outcome.
+func (q *Queue) atMostOnce(ctx context.Context, fn func(*store.Conn) error) error {
 	var unknown error
-	err := run(ctx, func(conn *store.Conn) error {
+	err := q.store.Run(ctx, func(conn *store.Conn) error {
 		err := fn(conn)
 		if store.Is(err, store.Broken) {
 			unknown, err = err, nil

@@ -31,8 +31,6 @@ type exchange struct {
 	changes []*change
 	// search, if set, adds the keys that have waited longest.
 	search *search
-	// afterIdle has it use the connection that polls do, since another would have to be set up first.
-	afterIdle bool
 
 	// The outcome.
 	view
@@ -76,11 +74,7 @@ func (q *Queue) exchange(ctx context.Context, x *exchange) error {
 	if x.search != nil {
 		asked = *x.search
 	}
-	run := q.store.RunOrQuick
-	if x.afterIdle {
-		run = q.store.Quick
-	}
-	return atMostOnce(ctx, run, func(conn *store.Conn) error {
+	return q.atMostOnce(ctx, func(conn *store.Conn) error {
 		if x.view, x.started = (view{Queue: q, db: conn, queue: x.queue}), nil; x.search != nil {
 			*x.search = asked
 		}

@@ -103,15 +103,11 @@ func (l *loop) takeOver(ctx context.Context, kinds []*kind) error {
 // endTransactions returns the orphans that can no longer commit. It waits for them side by
 // side, since each of a frozen instance's takes a second.
 func (l *loop) endTransactions(lease context.Context, found []orphan) (ended []orphan, err error) {
-	failures, connections := make([]error, len(found)), make(chan struct{}, l.transactions())
+	failures := make([]error, len(found))
 	var waits sync.WaitGroup
 	for i, o := range found {
 		if o.transactional {
-			connections <- struct{}{}
-			waits.Go(func() {
-				failures[i] = l.endTransaction(lease, held.Innermost(lease), o.owner)
-				<-connections
-			})
+			waits.Go(func() { failures[i] = l.endTransaction(lease, held.Innermost(lease), o.owner) })
 		}
 	}
 	waits.Wait()

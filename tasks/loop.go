@@ -98,7 +98,6 @@ func (q *Queue) newLoop(ctx context.Context) (*loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	q.store.Reserve() // for polls
 	return &loop{Queue: q, crew: work.NewCrew(ctx, q.config.grace), locker: locker, ended: make(chan struct{}, 1)}, nil
 }
 
@@ -106,7 +105,6 @@ func (l *loop) close() {
 	l.crew.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), l.ttl)
 	defer cancel()
-	l.store.Unreserve()
 	if l.life != nil {
 		_ = l.life.lease.Release(ctx)
 	}
@@ -262,7 +260,6 @@ func (l *loop) serve(ctx context.Context, k *kind) (err error) {
 		return nil
 	}
 	x := &exchange{queue: k.queue, changes: column[[]*change](k.ended, (*attempt).end)}
-	x.afterIdle = len(k.ended) == 0 && time.Since(k.exchanged) > mergeGap
 	if !stopping {
 		if _, err := l.live(ctx); err != nil {
 			return err

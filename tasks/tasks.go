@@ -89,6 +89,7 @@ func New(db *sqldb.DB, locker *lock.Locker, opts ...Option) (*Queue, error) {
 		}
 	}
 	q.inserts = batch.Batcher[[]insertion]{Tasks: background.New(), Run: q.insertBatch, Alone: func([]insertion) bool { return true }}
+	q.store.UseWith(locker)
 	q.store.OfferStep(q.step)
 	return q, nil
 }

@@ -20,6 +20,8 @@ import (
 	"github.com/sqllock/sqllock/contrib/web/ginguard"
 	"github.com/sqllock/sqllock/fence"
 	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/lock/memory"
 	"github.com/sqllock/sqllock/sqldb/sqlitedb"
 	"github.com/sqllock/sqllock/txlock"
 )
@@ -140,4 +142,26 @@ func TestGinsOwnContextJoinsTheTransaction(t *testing.T) {
 	})
 	first, again, _ := s.twice("create")
 	require.Equal(t, [3]int{http.StatusConflict, http.StatusCreated, 1}, [3]int{first.status, again.status, s.orders("create")})
+}
+
+func TestGinsOwnContextHasTheLeaseOfLaterMiddleware(t *testing.T) {
+	t.Parallel()
+	locker, err := lock.New(memory.New())
+	require.NoError(t, err)
+	defer locker.Close(t.Context())
+	s := openShop(t, true, func(s *shop) http.Handler {
+		app := gin.New()
+		app.POST("/orders/:act", ginguard.TxMiddleware(s.guard, func(*gin.Context) string { return "ann" }), func(c *gin.Context) {
+			assert.NoError(t, locker.Do(c, "wallet", func(ctx context.Context) error {
+				c.Request = c.Request.WithContext(ctx)
+				c.Next()
+				return nil
+			}))
+		}, func(c *gin.Context) {
+			assert.NoError(t, fence.Do(c, sqlitedb.New(s.pool), func(context.Context, *sql.Tx) error { return nil }))
+			c.Status(http.StatusCreated)
+		})
+		return app
+	})
+	require.Equal(t, http.StatusCreated, s.send("POST", "create", "ann", "k").status)
 }

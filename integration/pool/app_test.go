@@ -80,11 +80,8 @@ func newApp(t *testing.T, strategy string, f flavour, size int) *app {
 	if f == onMySQL {
 		pair.Kind = servers.MySQL
 	}
-	a := &app{Target: target.New(t, pair), size: size}
-	superuser := a.Target
-	superuser.Server = a.Server.Admin()
-	a.other = superuser.Connect(t)
-	await.Until(t, "the migration's session has gone", func() bool { return len(a.sessions(t)) == 0 })
+	a := unproxied(t, target.New(t, pair), nil)
+	a.size = size
 
 	var proxied target.Target
 	proxied, a.network = a.Proxied(t)
@@ -93,6 +90,15 @@ func newApp(t *testing.T, strategy string, f flavour, size int) *app {
 	} else {
 		a.openPostgres(t, f, proxied.Server.DSN())
 	}
+	return a
+}
+
+// unproxied returns an app with a handle of the test's own, which has yet to connect.
+func unproxied(t *testing.T, tg target.Target, handle *sqldb.DB) *app {
+	superuser := tg
+	superuser.Server = tg.Server.Admin()
+	a := &app{Target: tg, handle: handle, other: superuser.Connect(t)}
+	await.Until(t, "the migration's session has gone", func() bool { return len(a.sessions(t)) == 0 })
 	return a
 }
 
@@ -216,11 +222,7 @@ func (a *app) open(t *testing.T, n int) []*transaction {
 	return txs
 }
 
-// kept is how many connections a locker keeps while it holds a lease: one for
-// short statements, and one for the lock's session or for uniquekey's signals.
-const kept = 2
-
-// bystander returns a lease that has both of the connections that are kept.
+// bystander returns a lease that has a session, for its lock or for uniquekey's signal.
 func (a *app) bystander(t *testing.T, l *lock.Locker) *lock.Lease {
 	const key = "bystander"
 	lease := acquire(t, l, key)

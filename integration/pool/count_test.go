@@ -179,6 +179,65 @@ func TestABacklogOfSlowWorkKeepsNoRequestWaiting(t *testing.T) {
 	})
 }
 
+func TestWorkThatWaitsForAKeyLeavesItsPlaceToOtherWork(t *testing.T) {
+	each(t, uniquekey, []flavour{onPgxpool}, 4, func(t *testing.T, a *app) {
+		l := a.locker(t)
+		holder := acquire(t, l, "key")
+		var begun atomic.Int32
+		succeeded := a.work(t, 2, func(ctx context.Context) error {
+			if begun.Add(1) > 2 { // the first two had both places
+				return nil
+			}
+			return l.Do(ctx, "key", nothing)
+		})
+		await.Until(t, "the others have succeeded", func() bool { return succeeded.Load() == 2 })
+		require.NoError(t, holder.Release(t.Context()))
+		await.Until(t, "all have succeeded", func() bool { return succeeded.Load() == 4 })
+	})
+}
+
+// The second run gets the key first, and every place belongs to a run that waits for it.
+func TestASecondRunGivesItsKeyToRunsThatCannotStartAgain(t *testing.T) {
+	each(t, uniquekey, []flavour{onPgxpool}, 4, func(t *testing.T, a *app) {
+		ctx, l, guard := bounded(t), a.locker(t), a.idempotency(t)
+		holder := acquire(t, l, "hot")
+		var runs, waiting, inside, most atomic.Int32
+		restarted := await.Go(func() error {
+			return doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
+				most.Store(inside.Load())
+				defer runs.Add(1)
+				return l.Do(ctx, "hot", nothing)
+			})
+		})
+		await.Until(t, "it has given up", func() bool { return runs.Load() > 0 })
+		patient := together(a.size-1, func(int) error {
+			return doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
+				waiting.Add(1)
+				inside.Add(1)
+				defer inside.Add(-1)
+				return l.Do(ctx, "hot", nothing, lock.WithWait(time.Minute))
+			})
+		})
+		await.Until(t, "they have every place", func() bool { return int(waiting.Load()) == a.size-1 })
+		require.NoError(t, errors.Join(holder.Release(ctx), await.Value(t, restarted), patient()))
+		require.Less(t, int(most.Load()), a.size-1, "it was let in only because the count had stalled")
+	})
+}
+
+func TestHoldersOfLeasesThatAlsoUseASecondConnection(t *testing.T) {
+	each(t, []string{"uniquekey", "advisory"}, []flavour{onPgxpool, onMySQL}, 4, func(t *testing.T, a *app) {
+		ctx, l, guard := bounded(t), a.locker(t), a.idempotency(t)
+		require.NoError(t, together(8, func(i int) error {
+			return doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
+				return l.Do(ctx, fmt.Sprint(i), func(ctx context.Context) error {
+					time.Sleep(50 * time.Millisecond) // long enough for a signal
+					return errors.Join(a.query(ctx), errorOf(guard.Do(ctx, request(rand.Text()), noResult)))
+				})
+			})
+		})())
+	})
+}
+
 // The count cannot see that the outer transactions wait for the inner ones.
 func TestATxlockInsideAnotherWithAnOutsideContext(t *testing.T) {
 	for _, size := range []int{2, 3} {

@@ -64,12 +64,12 @@ func crowded(t *testing.T, a *app, n int, disturb func(l *lock.Locker, sessions 
 	}
 	close(begin)
 	var sessions []int64
-	await.Until(t, "the transactions have all that the leases can spare", func() bool {
+	await.Until(t, "the transactions have the whole pool", func() bool {
 		mu.Lock()
 		txs := slices.Clone(begun)
 		mu.Unlock()
 		sessions = a.sessions(t, txs...)
-		return len(txs) >= a.size-kept && len(sessions) == kept
+		return len(txs) == a.size
 	})
 	disturb(l, sessions)
 	close(guard)

@@ -19,7 +19,6 @@ func TestTransactionsThatFillThePoolGetTheirKeys(t *testing.T) {
 
 		ctx := bounded(t)
 		require.NoError(t, together(len(txs), func(i int) error { return l.Do(ctx, fmt.Sprint("key", i), nothing) })())
-		await.Until(t, "the connections beside the pool are closed", onlyTransactions)
 
 		lease := acquire(t, l, "long", lock.WithTTL(shortTTL))
 		require.ErrorIs(t, a.other.Locker(t).Do(t.Context(), "long", nothing, lock.WithWait(shortTTL*5/4)), lock.ErrBusy)

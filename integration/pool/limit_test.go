@@ -78,7 +78,7 @@ func TestCallWithNoConnectionToBeHadNamesThePool(t *testing.T) {
 // lease, can get no connection until relent is called. uniquekey's lease outlives
 // its session, so there even the connection that renews it is taken away.
 func lastTransaction(t *testing.T, a *app) (tx *transaction, relent func()) {
-	txs := a.open(t, a.size-kept)
+	txs := a.open(t, a.size)
 	a.Server.LimitConnections(t, 1)
 	if a.Strategy == "uniquekey" {
 		a.endSessions(t, a.sessions(t, txs...))

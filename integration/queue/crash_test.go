@@ -27,6 +27,8 @@ import (
 
 func init() { proc.Register("worker", work) }
 
+const updateStock = "UPDATE sqllock_counters SET value = value + 1 WHERE name = 'stock'"
+
 // work runs tasks that never end unless told to. The key "poison" kills it.
 func work(args []string) error {
 	db, err := dburl.Open(args[0])
@@ -57,6 +59,12 @@ func work(args []string) error {
 			fmt.Println("returning", task.Key)
 			return err
 		}),
+		q.HandleTx("stock", func(ctx context.Context, tx *sql.Tx, _ tasks.Task) error {
+			_, err := tx.ExecContext(ctx, updateStock)
+			fmt.Println("started")
+			<-told
+			return err
+		}),
 		q.Handle("risky", func(_ context.Context, task tasks.Task) error {
 			if task.Key == "poison" {
 				return syscall.Kill(os.Getpid(), syscall.SIGKILL)
@@ -67,6 +75,37 @@ func work(args []string) error {
 			return nil
 		}),
 		q.Run(context.Background()))
+}
+
+// Every connection of the survivor's waits for a row that the frozen process has locked.
+func TestATakeoverNeedsNoConnectionOfThePool(t *testing.T) {
+	eachOf(t, []servers.Kind{servers.Postgres, servers.MySQL}, func(t *testing.T, tg target.Target) {
+		const size = 10
+		in, ctx := newInstance(t, tg), bounded(t)
+		in.client.SetMaxOpenConns(size)
+		in.client.MustExec(t, createEffects)
+		in.client.MustExec(t, "INSERT INTO sqllock_counters VALUES ('stock', 0)")
+		in.enqueue("stock", "k", "")
+		first := proc.Start(t, "worker", tg.URL())
+		first.Expect("started", await.Patience)
+		first.Stop()
+
+		var updates []<-chan error
+		for range size + 2 {
+			updates = append(updates, await.Go(func() error {
+				_, err := in.client.ExecContext(ctx, updateStock)
+				return err
+			}))
+		}
+		await.Until(t, "the pool is full", func() bool { return in.client.Stats().InUse == size })
+		started := in.watch("stock")
+		in.start()
+		require.Equal(t, 2, await.Value(t, started).Attempt)
+		for _, update := range updates {
+			require.NoError(t, await.Value(t, update))
+		}
+		require.EqualValues(t, len(updates), in.client.Int(t, "SELECT value FROM sqllock_counters WHERE name = 'stock'"))
+	})
 }
 
 func TestTasksOfAKilledOrFrozenProcessAreTakenOver(t *testing.T) {

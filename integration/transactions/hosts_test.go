@@ -90,8 +90,8 @@ func serve(ctx context.Context, g *idempotency.Guard, fn txFunc) (err error) {
 	}))
 	w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/debits", nil)
 	r.Header.Set("Idempotency-Key", rand.Text())
-	if handler.ServeHTTP(w, r); err == nil && w.Code != http.StatusOK {
-		err = fmt.Errorf("status %d: %s", w.Code, w.Body)
+	if handler.ServeHTTP(w, r); w.Code != http.StatusOK {
+		err = errors.Join(err, fmt.Errorf("status %d: %s", w.Code, w.Body))
 	}
 	return err
 }

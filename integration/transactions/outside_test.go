@@ -120,3 +120,53 @@ func TestAFunctionThatAlwaysConflictsIsGivenUp(t *testing.T) {
 		require.Equal(t, 20, runs)
 	})
 }
+
+func TestASecondRunLeavesOutAKeyThatItAlsoTakesOutside(t *testing.T) {
+	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
+		a := withTables(t, tg)
+		eachLocking(t, a, func(t *testing.T, take locking) {
+			outside, runs := bounded(t), 0
+			require.NoError(t, txlock.Do(outside, a.Handle, "outer", func(ctx context.Context, tx *sql.Tx) error {
+				runs++
+				err := errors.Join(take(sqllock.Outside(ctx), a, key, nothing), read(ctx, tx))
+				if runs == 1 {
+					require.NoError(t, txlock.Do(outside, a.Handle, key, debit))
+				}
+				return errors.Join(err, take(ctx, a, key, nothing))
+			}))
+			require.Equal(t, 2, runs)
+		})
+	})
+}
+
+func TestRunsThatCannotStartAgainStillHaveTheirDeadlockFound(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
+		a, bothHaveAKey := withTables(t, tg), newMeeting(2)
+		ctx, keys := bounded(t), []string{"a", "b"}
+		require.NoError(t, errors.Join(together(2, func(i int) error {
+			return txlock.Do(ctx, a.Handle, keys[i], func(ctx context.Context, _ *sql.Tx) error {
+				sqllock.Outside(ctx)
+				bothHaveAKey.join(ctx)
+				return txlock.Do(ctx, a.Handle, keys[1-i], debit)
+			})
+		})...))
+		a.requireDebits(t, 2)
+	})
+}
+
+func TestAChargeThatIsOnlyReplayedLetsTheRequestStartAgain(t *testing.T) {
+	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
+		a, outside, runs := withTables(t, tg), bounded(t), 0
+		g := a.idempotency(t)
+		request := func(ctx context.Context, tx *sql.Tx) error {
+			_, err := g.Do(ctx, idempotency.Request{Key: "charge"}, func(context.Context) ([]byte, error) { return nil, nil })
+			require.NoError(t, errors.Join(err, read(ctx, tx)))
+			if runs++; runs < 3 {
+				require.NoError(t, txlock.Do(outside, a.Handle, key, debit))
+			}
+			return txlock.Do(ctx, a.Handle, key, debit)
+		}
+		require.ErrorIs(t, doTx.on(t, a)(outside, request), fence.ErrStaleSnapshot)
+		require.NoError(t, doTx.on(t, a)(outside, request))
+	})
+}

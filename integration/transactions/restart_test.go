@@ -332,3 +332,57 @@ func TestAPermitIsWaitedForWithoutAConnection(t *testing.T) {
 		require.NoError(t, a.locker.Do(ctx, key, nothing), "the permit has been given back")
 	})
 }
+
+func TestADeadlineOfTheFunctionsOwnLimitsTheWaitAcrossRuns(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		a := withTables(t, tg)
+		a.acquire(t, "lease")
+		a.locked(t, "row")
+		for key, take := range map[string]locking{"lease": byLease, "row": byTxlock} {
+			outside := bounded(t)
+			require.NoError(t, txlock.Do(outside, a.Handle, "outer", func(ctx context.Context, tx *sql.Tx) error {
+				brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+				defer cancel()
+				if err := take(brief, a, key, nothing); !errors.Is(err, context.DeadlineExceeded) {
+					return err
+				}
+				return note(ctx, tx, "without the key")
+			}))
+			a.requireNotes(t, "without the key")
+		}
+	})
+}
+
+func TestAKeyThatTheFunctionHasGivenUpOnIsNotWaitedFor(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		a, outside := newApp(t, tg), bounded(t)
+		a.acquire(t, "optional")
+		holder := a.acquire(t, key)
+		require.NoError(t, doTx.on(t, a)(outside, func(ctx context.Context, _ *sql.Tx) error {
+			defer holder.Release(outside) //nolint:errcheck // the second run would wait for it
+			brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+			defer cancel()
+			assert.Error(t, a.locker.Do(brief, "optional", nothing))
+			return a.locker.Do(ctx, key, nothing)
+		}))
+	})
+}
+
+func TestARowThatStaysLockedIsWaitedForWithNoOtherKey(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		a := withTables(t, tg)
+		ctx, own, ours := bounded(t), a.locked(t, "row"), doTx.on(t, a)
+		done := await.Go(func() error {
+			return ours(ctx, func(ctx context.Context, _ *sql.Tx) error {
+				return a.locker.Do(ctx, "lease", func(ctx context.Context) error { return txlock.Do(ctx, a.Handle, "row", debit) })
+			})
+		})
+		await.Until(t, "it waits without a limit", func() bool {
+			return a.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' "+
+				"AND clock_timestamp() - query_start > '1 s'") > 0
+		})
+		require.NoError(t, a.locker.TryDo(ctx, "lease", nothing))
+		require.NoError(t, errors.Join(own.Commit(), await.Value(t, done)))
+		a.requireDebits(t, 1)
+	})
+}

@@ -39,7 +39,13 @@ type counter struct {
 	client target.Client
 	// published has the table's counts, and counts those found.
 	published, counts map[string]int
+	// gap is the time before each call that is counted. Only those in paced then are.
+	gap time.Duration
 }
+
+// paced lists the calls that are also counted at a slow pace, one for each way to a connection.
+var paced = []string{"`Locker.Do`, `uniquekey`", "`Locker.Do`, `forupdate`", "`Locker.Do`, `advisory`", "`Enqueue`",
+	"`DoTx` or `TxMiddleware`", "`Guard.Do` or `Middleware`", "`txlock.Do`", "`History`"}
 
 // A meter runs the call that is to be counted.
 type meter func(call func() error) error
@@ -48,9 +54,17 @@ type meter func(call func() error) error
 // statement and background work can only add to a count. A slow try has more of that
 // work, such as the signal for a long hold, so it goes on while the count is too high.
 func (c *counter) around(name string, try func(meter) error) {
+	least := 12
+	if c.gap > 0 {
+		if !slices.Contains(paced, name) {
+			return
+		}
+		least = 1
+	}
 	c.counts[name] = math.MaxInt
-	for n, start := 0, time.Now(); n < 12 || c.counts[name] > c.published[name] && time.Since(start) < await.Patience; n++ {
+	for n, start := 0, time.Now(); n < least || c.counts[name] > c.published[name] && time.Since(start) < await.Patience; n++ {
 		require.NoError(c.t, try(func(call func() error) error {
+			time.Sleep(c.gap)
 			before := c.link.RoundTrips()
 			defer func() { c.counts[name] = min(c.counts[name], c.link.RoundTrips()-before) }()
 			return call()
@@ -225,17 +239,19 @@ func TestRoundTripsAreAsPublished(t *testing.T) {
 	rows := regexp.MustCompile(`(?m)^\| (.+) \| (\d+) \| (\d+) \|$`).FindAllStringSubmatch(string(page), -1)
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		far, link := tg.Proxied(t)
-		c := &counter{t, link, far.Connect(t, sqldb.WithoutReaper()), map[string]int{}, map[string]int{}}
+		c := &counter{t, link, far.Connect(t, sqldb.WithoutReaper()), map[string]int{}, map[string]int{}, 0}
 		for _, row := range rows {
 			n, err := strconv.Atoi(row[map[servers.Kind]int{servers.Postgres: 2, servers.MySQL: 3}[tg.Kind]])
 			require.NoError(t, err)
 			c.published[row[1]] = n
 		}
 		c.client.SetMaxIdleConns(16)
-		c.locks()
-		c.requests()
-		c.tasks()
-		c.jobs()
-		require.Equal(t, c.published, c.counts)
+		for _, c.gap = range []time.Duration{0, 350 * time.Millisecond} {
+			c.locks()
+			c.requests()
+			c.tasks()
+			c.jobs()
+			require.Equal(t, c.published, c.counts, "with calls %v apart", c.gap)
+		}
 	})
 }

@@ -57,6 +57,13 @@ func (c *Count) Enter(ctx context.Context, arrived time.Time) error {
 	return ctx.Err()
 }
 
+// Return is Enter for a caller that has only stepped out, and does not wait.
+func (c *Count) Return() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.inside++
+}
+
 // Leave makes room for the next caller.
 func (c *Count) Leave() {
 	c.mu.Lock()

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sqllock/sqllock/internal/budget"
+	"github.com/sqllock/sqllock/internal/conns"
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/pause"
@@ -62,10 +62,8 @@ func evict(ctx context.Context, s *store.Store, k row, which *stmt.Statement) (r
 	if k.Check(ctx) != nil {
 		return nil
 	}
-	s.Reserve() // a lease from another store has no connection here, and guards can fill the pool
-	defer s.Unreserve()
 	connected := false
-	err := s.Quick(ctx, func(c *store.Conn) error {
+	err := s.Vital(ctx, func(c *store.Conn) error {
 		connected = true
 		sessions, err := formerHolders(ctx, c, s.Dialect(), k, which)
 		// After a release or a freeze since the check, these may be successors.
@@ -81,22 +79,22 @@ func evict(ctx context.Context, s *store.Store, k row, which *stmt.Statement) (r
 		}
 		return nil
 	})
-	if !connected && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, budget.ErrStarved)) {
-		return fmt.Errorf("%w: the guard is blocked, and the pool has no free connection to see by whom", driver.ErrUnavailable)
+	if !connected && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, conns.ErrStarved)) {
+		return fmt.Errorf("%w: the guard is blocked, and there is no connection to see by whom", driver.ErrUnavailable)
 	}
 	return refusal
 }
 
 // behindFormerHolder reports whether another acquisition of k has a guarded transaction open.
-func (t Tx) behindFormerHolder(ctx context.Context, k row) bool {
-	if t.Store.Dialect().Has(dialect.SingleWriter) {
+func behindFormerHolder(ctx context.Context, s *store.Store, k row) bool {
+	if s.Dialect().Has(dialect.SingleWriter) {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, createWait)
 	defer cancel()
 	var sessions []int64
-	_ = t.Store.Quick(ctx, func(c *store.Conn) (err error) {
-		sessions, err = formerHolders(ctx, c, t.Store.Dialect(), k, others)
+	_ = s.Vital(ctx, func(c *store.Conn) (err error) {
+		sessions, err = formerHolders(ctx, c, s.Dialect(), k, others)
 		return err
 	})
 	return len(sessions) > 0

@@ -50,6 +50,9 @@ type Tx struct {
 	// Patient means that the deadline is ours, and not the caller's. It then yields to
 	// the session's own limit on a wait, and where no try is safe.
 	Patient bool
+	// InPlace means that it cannot start again. Postgres must then see all of its wait,
+	// to find a deadlock, and the transaction is not usable after the deadline.
+	InPlace bool
 }
 
 // A RowError is a failure to lock one key's row.
@@ -96,10 +99,17 @@ func (t Tx) await(ctx context.Context, k row, unchanged bool) error {
 		err := t.tryUntilDeadline(ctx, k, unchanged)
 		// Where no try is safe, the holder of the lease waits rather than fail.
 		mustWait := errors.Is(err, errOwnLimit) || errors.Is(err, errTryRollsBack) && (k.Leased() || t.Patient)
+		if errors.Is(err, errUnseen) {
+			return t.waitUntilDeadline(ctx, k)
+		}
 		if !mustWait {
 			return err
 		}
 	}
+	return t.wait(ctx, k, unchanged)
+}
+
+func (t Tx) wait(ctx context.Context, k row, unchanged bool) error {
 	return evicting(ctx, t.Store, k, func(ctx context.Context) error {
 		for backoff := (pause.Backoff{Max: 20 * time.Millisecond}); ; {
 			err := t.lockRow(ctx, k, unchanged)
@@ -167,11 +177,9 @@ func (t Tx) shareRow(ctx context.Context, k row) (err error) {
 // createRow commits the row, since one first made inside the transaction would
 // keep the other readers out until that ends. Nothing worse follows if it fails.
 func (t Tx) createRow(ctx context.Context, name []byte) {
-	t.Store.Reserve()
-	defer t.Store.Unreserve()
 	ctx, cancel := context.WithTimeout(ctx, createWait)
 	defer cancel()
-	_ = t.Store.Quick(ctx, func(c *store.Conn) error {
+	_ = t.Store.Vital(ctx, func(c *store.Conn) error {
 		_, err := c.Exec(ctx, create, name)
 		return err
 	})

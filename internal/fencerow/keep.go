@@ -46,8 +46,6 @@ func (t Tx) KeepThrough(ctx context.Context, all []held.Key, undo func() error) 
 
 // committedVersions reads on another connection, which sees none of the transaction's writes.
 func (t Tx) committedVersions(ctx context.Context, rows []row) (byKey map[string]int64, known bool) {
-	t.Store.Reserve()
-	defer t.Store.Unreserve()
 	ctx, cancel := context.WithTimeout(ctx, createWait)
 	defer cancel()
 	byKey = map[string]int64{}
@@ -56,7 +54,7 @@ func (t Tx) committedVersions(ctx context.Context, rows []row) (byKey map[string
 		for i, k := range chunk {
 			names[i] = k.Name
 		}
-		err := t.Store.Quick(ctx, func(c *store.Conn) error {
+		err := t.Store.Vital(ctx, func(c *store.Conn) error {
 			return c.Query(ctx, versions, func(scan store.Scan) error {
 				var key []byte
 				var version int64

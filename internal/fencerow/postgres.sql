@@ -65,5 +65,8 @@ SELECT WHERE sqllock_try_fence(:key::bytea, :shared::boolean, :key_tag::int, :ow
 -- name: own_wait_limit()
 SELECT current_setting('lock_timeout') <> '0';
 
+-- name: limit_wait(milliseconds)
+SELECT set_config('lock_timeout', :milliseconds::bigint::text, true);
+
 -- name: versions(keys)
 SELECT lock_key, expire_time FROM sqllock_fences WHERE lock_key = ANY (:keys::bytea[]);

@@ -16,6 +16,7 @@ import (
 var (
 	try       = statement("try", dialect.Functions)
 	ownLimit  = statement("own_wait_limit", dialect.Functions)
+	limitWait = statement("limit_wait", dialect.Functions)
 	readLimit = statement("read_wait_limit", dialect.SessionLimits)
 	setLimit  = statement("set_wait_limit", dialect.SessionLimits)
 )
@@ -23,7 +24,11 @@ var (
 var errTryRollsBack = fmt.Errorf("%w: with innodb_rollback_on_timeout, a failed try would roll the whole transaction back; "+
 	"wait for the lock, or turn that setting off", driver.ErrUnsupported)
 
-var errOwnLimit = errors.New("sqllock: the session has a limit of its own on a wait")
+// These say that the row is to be waited for, and not tried again.
+var (
+	errOwnLimit = errors.New("sqllock: the session has a limit of its own on a wait")
+	errUnseen   = errors.New("sqllock: the server would find no deadlock among tries")
+)
 
 // tryUntilDeadline goes on past the deadline only behind a former holder, whose
 // session it ends after one TTL. Otherwise a frozen one would keep every try busy.
@@ -38,7 +43,10 @@ func (t Tx) tryUntilDeadline(ctx context.Context, k row, unchanged bool) error {
 		if try == 0 && t.Patient && t.hasOwnLimit(ctx) {
 			return errOwnLimit
 		}
-		if late := !time.Now().Before(t.Deadline); late && (!k.Leased() || k.Verify() != nil || !t.behindFormerHolder(ctx, k)) {
+		if t.InPlace && limitWait.In(t.Store.Dialect()) && time.Until(t.Deadline) > 0 {
+			return errUnseen
+		}
+		if late := !time.Now().Before(t.Deadline); late && (!k.Leased() || k.Verify() != nil || !behindFormerHolder(ctx, t.Store, k)) {
 			return err
 		}
 		if k.Leased() && time.Since(start) > k.TTL {
@@ -50,6 +58,21 @@ func (t Tx) tryUntilDeadline(ctx context.Context, k row, unchanged bool) error {
 			return err
 		}
 	}
+}
+
+// waitUntilDeadline allows a guard one more TTL, in which to end a former holder's session.
+func (t Tx) waitUntilDeadline(ctx context.Context, k row) error {
+	_, err := t.Exec(ctx, limitWait, max(time.Until(t.Deadline)+k.TTL, time.Millisecond).Milliseconds())
+	if err == nil {
+		err = t.wait(ctx, k, false)
+	}
+	if err == nil {
+		_, err = t.Exec(ctx, limitWait, int64(0))
+	}
+	if store.Is(err, store.LockTimeout) {
+		return driver.ErrBusy
+	}
+	return err
 }
 
 // hasOwnLimit reports whether the caller has set lock_timeout, and so asked for ErrBusy.

@@ -20,8 +20,8 @@ func Value[T, Key any](ctx context.Context, key Key) (T, bool) {
 	if ok {
 		return found, true
 	}
-	if behind, hidden := ctx.Value(Behind).(context.Context); hidden {
-		found, ok = behind.Value(key).(T)
+	if look, hidden := ctx.Value(Behind).(func(context.Context, any) any); hidden {
+		found, ok = look(ctx, key).(T)
 	}
 	return found, ok
 }

@@ -39,6 +39,9 @@ type Transaction interface {
 	Enlist(Keeper) bool
 	// Want has the next run, if there is one, take these leases before it begins.
 	Want([]Want)
+	// Avoid keeps the next run from taking a key before it begins, as it would then be in
+	// the way of work that is done outside the transaction.
+	Avoid(name string)
 	// Await calls take, which waits for a lease up to the limit that it is given. If
 	// the transaction gives up on the key, it has lost a race and is rolled back.
 	Await(ctx context.Context, key string, ttl time.Duration, take func(context.Context, time.Duration) error) error
@@ -59,6 +62,14 @@ type Want struct {
 
 // A Taker is a lock.Locker. It tells the leases of two lockers on one key apart.
 type Taker interface{ Driver() driver.Driver }
+
+// A Resource is something that stays open for as long as it has users.
+type Resource interface {
+	Open() (leave func(context.Context))
+}
+
+// WhileOpen makes a locker a user of r until the locker is closed. Package lock sets it.
+var WhileOpen func(locker Taker, r Resource)
 
 // A Keeper holds leases until a transaction has ended.
 type Keeper interface {

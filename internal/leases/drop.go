@@ -20,7 +20,7 @@ var errSkipped = errors.New("sqllock: the lease's row is locked by another trans
 // Release implements driver.Grant.
 func (l *Grant) Release(ctx context.Context) error {
 	if !l.released.Swap(true) {
-		defer l.table.store.Unreserve()
+		defer l.table.active.Add(-1)
 	}
 	return l.drop(ctx)
 }
@@ -66,7 +66,7 @@ func (t *Table) dropAll(ctx context.Context, calls []*batch.Call[*Grant]) {
 		rows    map[string]Row
 		unsure  bool // an earlier try may have worked
 	)
-	err := t.store.Quick(ctx, func(c *store.Conn) (err error) {
+	err := t.store.Vital(ctx, func(c *store.Conn) (err error) {
 		defer func() { unsure = unsure || store.Is(err, store.Broken) }()
 		if count, dropped, err = t.execDrop(ctx, c, calls[0].Item.once, keys, owners); err == nil && count < int64(len(calls)) {
 			rows, err = readRows(ctx, c, inspect, keys)

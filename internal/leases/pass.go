@@ -23,7 +23,7 @@ func (l *Grant) Pass(ctx context.Context, owner string) (*Grant, error) {
 
 	next := &Grant{table: t, key: l.key, owner: owner, ttl: l.ttl}
 	var passed, unsure bool
-	err := t.store.Quick(ctx, func(c *store.Conn) error {
+	err := t.store.Vital(ctx, func(c *store.Conn) error {
 		r, err := c.Exec(ctx, pass, []byte(l.key), l.owner, owner, l.ttl.Microseconds())
 		passed, unsure = r.Rows > 0, unsure || store.Is(err, store.Broken)
 		return err

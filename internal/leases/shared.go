@@ -24,8 +24,6 @@ import (
 
 // Share takes key alongside other readers.
 func (t *Table) Share(ctx context.Context, key, owner string, ttl time.Duration) (*Grant, error) {
-	t.store.Reserve() // for the look that comes before Take's own reservation
-	defer t.store.Unreserve()
 	if err := t.mark(ctx, key, nil); err != nil {
 		return nil, err
 	}
@@ -36,7 +34,7 @@ func (t *Table) Share(ctx context.Context, key, owner string, ttl time.Duration)
 	l.shares = key
 	if err := t.mark(ctx, key, l); err != nil {
 		l.forget()
-		t.store.Unreserve()
+		t.active.Add(-1)
 		return nil, err
 	}
 	return l, nil
@@ -46,7 +44,7 @@ func (t *Table) Share(ctx context.Context, key, owner string, ttl time.Duration)
 func (t *Table) mark(ctx context.Context, key string, reader *Grant) error {
 	for {
 		var rows map[string]Row
-		err := t.store.Quick(ctx, func(c *store.Conn) (err error) {
+		err := t.store.Vital(ctx, func(c *store.Conn) (err error) {
 			step := func() (err error) {
 				if reader != nil {
 					_, err = c.Exec(ctx, markShared, []byte(key), rand.Text())
@@ -101,7 +99,7 @@ func (t *Table) Own(ctx context.Context, key, owner string, ttl time.Duration) (
 // when the marker has since been replaced.
 func (t *Table) clearMarker(ctx context.Context, marker Row) (bool, error) {
 	var read bool
-	err := t.store.Quick(ctx, func(c *store.Conn) (err error) {
+	err := t.store.Vital(ctx, func(c *store.Conn) (err error) {
 		read, err = hasReaders(ctx, c, marker.Key)
 		return err
 	})

@@ -60,6 +60,7 @@ type Table struct {
 	notices batch.Batcher[*Grant]
 	stuck   sync.Map // keys whose row a foreign transaction has locked
 	passing atomic.Bool
+	active  atomic.Int64 // rows that are held or being taken
 }
 
 // Open returns a table for who, and keeps the handle's reaper running until Close.
@@ -70,8 +71,8 @@ func Open(s *store.Store, who string, minimumPool int) (*Table, error) {
 	g := background.New()
 	t := &Table{store: s, tasks: g, leave: reap.Use(s)}
 	t.draws = batch.Batcher[*int64]{Tasks: g, Run: t.drawAll}
-	t.takes = batch.Batcher[*taking]{Tasks: g, Run: t.takeAll, Undo: t.undoTake, Alone: func(*taking) bool { return s.ReservedOnce() }}
-	t.drops = batch.Batcher[*Grant]{Tasks: g, Run: t.dropAll, Alone: func(*Grant) bool { return s.ReservedOnce() }}
+	t.takes = batch.Batcher[*taking]{Tasks: g, Run: t.takeAll, Undo: t.undoTake, Alone: func(*taking) bool { return t.active.Load() <= 1 }}
+	t.drops = batch.Batcher[*Grant]{Tasks: g, Run: t.dropAll, Alone: func(*Grant) bool { return t.active.Load() <= 1 }}
 	t.erases = batch.Batcher[*Grant]{Tasks: g, Run: t.dropAll}
 	t.checks = batch.Batcher[*Grant]{Tasks: g, Run: t.checkAll}
 	t.notices = batch.Batcher[*Grant]{Tasks: g, Run: renewNotices}
@@ -146,7 +147,7 @@ func (t *Table) Children(ctx context.Context, key string, tag keys.Tag) (map[str
 
 // Between returns the live rows between two keys, by their keys.
 func (t *Table) Between(ctx context.Context, after, before []byte) (rows map[string]Row, err error) {
-	err = t.store.Quick(ctx, func(c *store.Conn) error {
+	err = t.store.Vital(ctx, func(c *store.Conn) error {
 		rows, err = readRows(ctx, c, liveBetween, after, before)
 		return err
 	})
@@ -155,9 +156,7 @@ func (t *Table) Between(ctx context.Context, after, before []byte) (rows map[str
 
 // FindFree implements driver.Finder.
 func (t *Table) FindFree(ctx context.Context, keys []string) (found int, err error) {
-	t.store.Reserve()
-	defer t.store.Unreserve()
-	err = t.store.Quick(ctx, func(c *store.Conn) error {
+	err = t.store.Vital(ctx, func(c *store.Conn) error {
 		found, err = store.FirstMissing(ctx, c, heldAmong, keys)
 		return err
 	})

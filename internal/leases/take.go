@@ -45,7 +45,7 @@ func (t *Table) TakeOnce(ctx context.Context, key, owner string, ttl time.Durati
 
 func (t *Table) take(ctx context.Context, l *Grant) (*Grant, error) {
 	item, key := &taking{lease: l}, l.key
-	t.store.Reserve()
+	t.active.Add(1)
 	err := errLocked
 	if _, stuck := t.stuck.Load(key); !stuck {
 		err = t.takes.Do(ctx, item)
@@ -54,17 +54,14 @@ func (t *Table) take(ctx context.Context, l *Grant) (*Grant, error) {
 		err = t.takeAlone(ctx, item)
 	}
 	if err != nil {
-		t.store.Unreserve()
+		t.active.Add(-1)
 		return nil, err
 	}
 	return item.lease, nil
 }
 
-// takeAlone keeps a locked row off the shared connections and out of other callers' batches.
+// takeAlone keeps a locked row off the connection that renewals depend on, and out of other callers' batches.
 func (t *Table) takeAlone(ctx context.Context, item *taking) error {
-	if err := t.store.OpenShared(ctx); err != nil { // for the renewals
-		return t.settle(item, nil, err)
-	}
 	key := item.lease.key
 	answers, err := t.write(ctx, t.store.Run, []*taking{item})
 	if !store.Is(err, store.LockTimeout) {
@@ -94,7 +91,7 @@ func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 			now, items = append(now, call), append(items, call.Item)
 		}
 	}
-	answers, err := t.write(ctx, t.store.Quick, items)
+	answers, err := t.write(ctx, t.store.Vital, items)
 	if store.Is(err, store.LockTimeout) {
 		err = errLocked
 	}

@@ -54,7 +54,7 @@ func (t *Table) TicketAhead(ctx context.Context, key string, shared bool, place 
 	}
 	var own sql.NullInt64
 	var rows [3][]byte
-	err = t.store.Quick(ctx, func(c *store.Conn) error {
+	err = t.store.Vital(ctx, func(c *store.Conn) error {
 		return c.Query(ctx, ticketAhead, store.Into(&own, &rows[0], &rows[1], &rows[2]), []byte(TicketKey(key, place, shared)),
 			bound(""), bound(readerTickets), readersEnd, bound(writerTickets), bound(writerTickets+place), writersOnly, []byte(sharedSuffix))
 	})

@@ -15,7 +15,7 @@ var advance = statement("advance")
 
 func (t *Table) drawAll(ctx context.Context, calls []*batch.Call[*int64]) {
 	var first int64
-	err := t.store.Quick(ctx, func(c *store.Conn) (err error) {
+	err := t.store.Vital(ctx, func(c *store.Conn) (err error) {
 		first, err = AdvanceTokens(ctx, c, t.store.Dialect(), len(calls))
 		return err
 	})

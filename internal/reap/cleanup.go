@@ -134,11 +134,7 @@ func (p *cleanup) pace(k rule, round int) (width int, rest bool) {
 	case k.after.In(p.store.Dialect()): // which would undo what another batch needs
 		return 1, false
 	}
-	width = min(round/calmRounds, maxWidth)
-	for width > 1 && p.store.Require("the reaper", 4*width) != nil { // it takes at most a quarter of the pool
-		width--
-	}
-	return width, false
+	return min(round/calmRounds, maxWidth, p.store.Connections()/2), false
 }
 
 // deleteAll deletes batches side by side, and then counts them.

@@ -55,7 +55,7 @@ func Use(s *store.Store) (leave func(context.Context)) {
 // nothing to close. The first time on a handle, it makes a brief cleanup if one is due.
 // The caller must hold no connection and no row lock.
 func AfterFirst(ctx context.Context, s *store.Store) {
-	if s.Due("reaping after the first call", math.MaxInt64/2) && s.CanShare() {
+	if s.Due("reaping after the first call", math.MaxInt64/2) {
 		brief(ctx, s)
 		s.Options().OnReap.Settle()
 	}

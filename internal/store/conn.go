@@ -23,7 +23,7 @@ var (
 // maxPrepared keeps clear of MySQL's limit, which all its clients share.
 const maxPrepared = 64
 
-// A Conn is a borrowed connection with our settings. One goroutine uses it at a time.
+// A Conn is a connection with our settings. One goroutine uses it at a time.
 type Conn struct {
 	Facts
 
@@ -38,6 +38,7 @@ type Conn struct {
 	sessionID  atomic.Int64
 	probed     bool
 	ownSession bool // as the probe found
+	own        bool // it is not the application's
 	configured bool // it has our settings
 	broken     bool
 	idleLimit  time.Duration
@@ -199,6 +200,8 @@ func (c *Conn) Tx(ctx context.Context, limit time.Duration, fn func() error) err
 
 // close returns the connection to the application as it was found, or destroys it.
 func (c *Conn) close() {
+	// A connector that we cannot see into may have taken even our own from a pool.
+	c.broken = c.broken || c.own && c.wire.Socket != nil
 	if c.configured && !c.broken {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()

@@ -12,22 +12,28 @@ import (
 const listenCheck = 10 * time.Second
 
 // Listen runs st, which subscribes a session, and calls heard after each notification,
-// until ctx ends or the link fails. The connection is opened beside the pool, since it is
-// kept for good. Without a session of its own, or a driver that can wait, Listen returns
-// errors.ErrUnsupported.
+// until ctx ends, the link fails or the connection's lifetime is over. Without a session
+// of its own, or a driver that can wait, Listen returns errors.ErrUnsupported.
 func (s *Store) Listen(ctx context.Context, st *stmt.Statement, heard func()) error {
-	opening, cancel := context.WithTimeout(ctx, listenCheck)
-	defer cancel()
-	c, err := s.pool.Dial(opening)
+	if s.KnownPooled() || s.pool.backend.Dial == nil {
+		return errors.ErrUnsupported
+	}
+	c, err := s.Keep(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { c.Break(); c.close() }()
-	if err := c.setUp(opening, s.options.SessionPooler); err != nil {
-		return err
-	}
+	defer c.Release()
 	if !c.Direct || c.wire.Await == nil {
 		return errors.ErrUnsupported
+	}
+	c.Break() // its subscription must not outlast the call
+	if !c.slot.Expires.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, c.slot.Expires)
+		defer cancel()
+	}
+	if err := c.LimitIdle(ctx, 0); err != nil {
+		return err
 	}
 	for {
 		check, cancel := context.WithTimeout(ctx, listenCheck)

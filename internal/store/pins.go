@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/sqllock/sqllock/internal/budget"
+	"github.com/sqllock/sqllock/internal/conns"
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/lock/driver"
 )
@@ -12,16 +12,15 @@ import (
 const (
 	// PinWait is how long one request queues for the right to pin a connection.
 	PinWait = time.Second
-	// spareWait is how long PinSpare may take to connect.
+	// spareWait is how long it may take to get a connection for what is optional.
 	spareWait = time.Second
 )
 
-// A Pin is a connection kept for the locks in its session. It reserves a shared
-// connection too, for the statements that cannot run in that session.
+// A Pin is a connection that is kept for what lives in its session.
 type Pin struct {
 	*Conn
 	store *Store
-	right *budget.Pin[*Conn]
+	right *conns.Pin // nil unless the session is for locks
 	slot  *slot
 }
 
@@ -30,43 +29,58 @@ type Pinned interface {
 	Pin() *Pin
 }
 
-// Pin takes a connection for a request. It returns driver.ErrFull if locks have
+// Pin takes a connection for a request's lock. It returns driver.ErrFull if locks have
 // had all that they may take until the given time.
 func (s *Store) Pin(ctx context.Context, r driver.Request, until time.Time) (*Pin, error) {
-	claim := budget.Claim[*Conn]{Since: r.Queued, Until: until}
+	claim := conns.Claim{Since: r.Queued, Until: until}
 	for _, g := range r.Held {
 		if pinned, ok := g.(Pinned); ok && s.SamePool(pinned.Pin().store) {
 			claim.Held = append(claim.Held, pinned.Pin().right)
 		}
 	}
-	right, err := s.pool.budget.Pin(ctx, claim)
+	right, err := s.pool.pins.Claim(ctx, claim)
 	if err != nil {
 		return nil, err
 	}
-	return s.connectPin(ctx, right)
+	return s.connectPin(ctx, right, s.taking(conns.Pinned))
 }
 
-// PinSpare takes a connection only if the application can easily spare it, and
-// otherwise returns budget.ErrNoSpare.
-func (s *Store) PinSpare(ctx context.Context) (*Pin, error) {
-	right, err := s.pool.budget.PinSpare()
+// PinToWait is Pin for a request that waits for its lock in the server, and could poll
+// instead. It and the next two return conns.ErrNoSpare rather than wait.
+func (s *Store) PinToWait(ctx context.Context) (*Pin, error) {
+	right, err := s.pool.pins.ClaimToWait()
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, spareWait)
+	return s.connectOptional(ctx, right, s.taking(conns.Pinned))
+}
+
+// Keep takes one of our connections for a session that only speeds things up.
+func (s *Store) Keep(ctx context.Context) (*Pin, error) {
+	return s.connectOptional(ctx, nil, s.taking(conns.Kept))
+}
+
+// Spare takes a connection that the application can easily do without for a second.
+func (s *Store) Spare(ctx context.Context) (*Pin, error) {
+	return s.connectOptional(ctx, nil, s.pool.conns.Spare)
+}
+
+// Spares is how many connections Spare may have out at once.
+func (s *Store) Spares() int { return conns.Spares(s.PoolSize()) }
+
+func (s *Store) connectOptional(ctx context.Context, right *conns.Pin, take func(context.Context) (*slot, error)) (*Pin, error) {
+	brief, cancel := context.WithTimeout(ctx, spareWait)
 	defer cancel()
-	return s.connectPin(ctx, right)
+	pin, err := s.connectPin(brief, right, take)
+	if err != nil && brief.Err() != nil && ctx.Err() == nil {
+		return nil, conns.ErrNoSpare
+	}
+	return pin, err
 }
 
-// SparePins is how many connections PinSpare may have out at once.
-func (s *Store) SparePins() int { return s.pool.budget.SparePins() }
-
-func (s *Store) connectPin(ctx context.Context, right *budget.Pin[*Conn]) (_ *Pin, err error) {
+func (s *Store) connectPin(ctx context.Context, right *conns.Pin, take func(context.Context) (*slot, error)) (_ *Pin, err error) {
 	pin := &Pin{store: s, right: right}
-	s.Reserve()
-	if err = s.OpenShared(ctx); err == nil {
-		pin.slot, err = s.live(ctx, use{take: right.Take})
-	}
+	pin.slot, err = s.live(ctx, false, take)
 	if err == nil {
 		err = s.enter(ctx, pin.slot.Conn)
 	}
@@ -78,7 +92,7 @@ func (s *Store) connectPin(ctx context.Context, right *budget.Pin[*Conn]) (_ *Pi
 	return pin, nil
 }
 
-// Affordable reports whether the pin may be kept while its owner only waits.
+// Affordable reports whether a lock's pin may be kept while its owner only waits.
 func (pin *Pin) Affordable() bool { return pin.right.Affordable() }
 
 // Release gives the connection up. Unless broken, it must hold no lock.
@@ -86,8 +100,9 @@ func (pin *Pin) Release() {
 	if pin.slot != nil {
 		pin.store.pool.put(pin.slot)
 	}
-	pin.right.Release()
-	pin.store.Unreserve()
+	if pin.right != nil {
+		pin.right.Release()
+	}
 }
 
 // CanWait returns how long, at most d, the server can be asked to wait for a

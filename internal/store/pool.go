@@ -10,20 +10,23 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sqllock/sqllock/internal/budget"
+	"github.com/sqllock/sqllock/internal/conns"
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock/driver"
 	"github.com/sqllock/sqllock/tracing"
 )
 
 // A pool is one application pool, as all the handles on it see it. It is the
-// budget's source of connections.
+// source of our connections.
 type pool struct {
 	backend      Backend
 	prepared     *preparedSet
-	budget       *budget.Budget[*Conn]
-	direct       atomic.Bool // the last connection set up was direct
-	probed       atomic.Bool // one has been set up
+	conns        *conns.Set[*Conn]
+	pins         conns.Pins
+	lastLoan     atomic.Pointer[time.Time] // when it last gave a transaction of ours a connection
+	direct       atomic.Bool               // the last connection set up was direct
+	probed       atomic.Bool               // one has been set up
 	singleWriter atomic.Bool
 	genuine      atomic.Bool  // the server is no lookalike
 	advisory     atomic.Int64 // advisory locks held
@@ -37,7 +40,11 @@ type pool struct {
 func newPool(b Backend) *pool {
 	p := &pool{backend: b, prepared: newPreparedSet()}
 	runtime.AddCleanup(p, (*preparedSet).close, p.prepared)
-	p.budget = budget.New(p)
+	p.conns = conns.New(p)
+	p.pins.Size = func() int {
+		size, _ := b.Usage()
+		return size
+	}
 	p.queues.init(b.Usage)
 	return p
 }
@@ -55,13 +62,29 @@ func (s *Store) Tracer() tracing.Tracer { return s.options.Tracer }
 
 func (p *pool) Usage() (size, inUse int) { return p.backend.Usage() }
 
+func (p *pool) Closed() bool { return p.backend.Closed() }
+
+func (p *pool) Lifetimes() (open, idle time.Duration) {
+	if p.backend.Lifetimes == nil {
+		return 0, 0
+	}
+	return p.backend.Lifetimes()
+}
+
 func (p *pool) Borrow(ctx context.Context) (*Conn, error) { return p.connect(ctx, p.backend.Borrow) }
 
 func (p *pool) Dial(ctx context.Context) (*Conn, error) {
 	if p.backend.Dial == nil {
 		return nil, errors.ErrUnsupported
 	}
-	return p.connect(ctx, p.backend.Dial)
+	if p.Closed() {
+		return nil, errClosed
+	}
+	c, err := p.connect(ctx, p.backend.Dial)
+	if err == nil {
+		c.own = true
+	}
+	return c, err
 }
 
 func (p *pool) Return(c *Conn) { c.close() }
@@ -122,9 +145,15 @@ func Private(open func() *sql.DB) Source {
 	}
 }
 
-// Use lets connections linger until leave is called. When the last user
-// leaves, they have all gone back to the application.
-func (s *Store) Use() (leave func(context.Context)) { return s.pool.budget.Use() }
+// Use keeps our connections open between calls, until leave is called. When the last
+// user leaves, they have all been closed.
+func (s *Store) Use() (leave func(context.Context)) { return s.pool.conns.Open() }
+
+// UseWith is Use for as long as a *lock.Locker is open.
+func (s *Store) UseWith(locker held.Taker) { held.WhileOpen(locker, s.pool.conns) }
+
+// Connections returns how many of our own there may be, not counting those that hold locks.
+func (s *Store) Connections() int { return s.pool.conns.Raise(0) }
 
 // closedPoll is how often WhileOpen looks at the pool, which tells nobody that it is closed.
 const closedPoll = 25 * time.Millisecond
@@ -168,24 +197,8 @@ func (s *Store) PoolSize() int {
 	return size
 }
 
-// CanTake reports whether Run can start without waiting for the pool.
-func (s *Store) CanTake() bool { return s.pool.budget.CanTake() }
-
 // SamePool reports whether two handles are on one application pool.
 func (s *Store) SamePool(other *Store) bool { return s.pool == other.pool }
-
-// Reserve keeps a shared connection until Unreserve, and lets it be opened beside
-// a full pool. Whatever takes or holds a lease reserves first.
-func (s *Store) Reserve() { s.pool.budget.Reserve() }
-
-// Unreserve undoes one Reserve.
-func (s *Store) Unreserve() { s.pool.budget.Unreserve() }
-
-// ReservedOnce reports whether the caller's reservation is the only one.
-func (s *Store) ReservedOnce() bool { return s.pool.budget.Reservations() <= 1 }
-
-// CanShare reports whether Quick can run without waiting for the pool.
-func (s *Store) CanShare() bool { return s.pool.budget.CanShare() }
 
 // CountAdvisory adds delta to the advisory locks held through this pool.
 func (s *Store) CountAdvisory(delta int) int { return int(s.pool.advisory.Add(int64(delta))) }
@@ -200,12 +213,9 @@ func (s *Store) KnownPooled() bool { return s.pool.probed.Load() && !s.KnownDire
 
 // WhySilent says why a statement may be going unanswered, or nothing.
 func (s *Store) WhySilent() string {
-	switch size, _ := s.pool.Usage(); {
-	case !s.CanShare():
-		return fmt.Sprintf("all %d connections of the pool are in use, and none could be opened beside it", size)
-	case s.KnownPooled():
+	if s.KnownPooled() {
 		return "the connection passes through a pooler, whose server connections may all be busy; " +
 			"enlarge the pooler's pool, or give the locker a user or a direct connection of its own"
 	}
-	return ""
+	return s.pool.conns.WhySilent()
 }

@@ -1,10 +1,9 @@
-// Package store is what stands behind a sqldb.DB: it borrows connections from
-// the application's pool, runs statements on them and explains their errors.
+// Package store is what stands behind a sqldb.DB: it runs statements and explains
+// their errors.
 //
-// There are three ways to a connection with our settings: [Store.Quick],
-// [Store.Run] and [Store.Pin]. Package budget says who gets one, and when. The
-// session's own settings are restored before it goes back. [Store.BeginTx] is for
-// the application's work, and changes none.
+// [Store.Run] and its variants give a connection with our settings for some statements,
+// and [Store.Pin] and its variants one for a session. Package conns says who gets one,
+// and when. [Store.BeginTx] is for the application's work, on a connection of its pool.
 package store
 
 import (
@@ -38,6 +37,8 @@ type Backend struct {
 	Borrow, Dial Source
 	// Usage returns the pool's size, zero if unlimited, and how much is in use.
 	Usage func() (size, inUse int)
+	// Lifetimes, if set, returns how long a connection may last, and be idle. Zero is no limit.
+	Lifetimes func() (open, idle time.Duration)
 	// Closed reports whether the application has closed the pool, or begun to.
 	Closed   func() bool
 	Classify func(error) Failure
@@ -76,6 +77,7 @@ func FromSQL(db *sql.DB, d dialect.Dialect, classify func(error) Failure) Backen
 			s := db.Stats()
 			return s.MaxOpenConnections, s.InUse
 		},
+		Lifetimes: func() (time.Duration, time.Duration) { return lifetimesOf(db) },
 		Closed: func() bool {
 			// database/sql refuses a closed pool before it looks at the context.
 			ended, cancel := context.WithCancel(context.Background())
@@ -94,6 +96,7 @@ func FromSQL(db *sql.DB, d dialect.Dialect, classify func(error) Failure) Backen
 type Options struct {
 	Schema        string
 	NoReaper      bool
+	Connections   int
 	SingleWriter  bool
 	SessionPooler bool
 	Logger        *slog.Logger
@@ -130,7 +133,7 @@ type Store struct {
 	lastRun  map[string]time.Time
 }
 
-// pools lets all the handles on one application pool share one budget.
+// pools lets all the handles on one application pool share its connections and queues.
 var pools = struct {
 	sync.Mutex
 	byIdentity map[any]weak.Pointer[pool]
@@ -151,6 +154,7 @@ func New[P any, O ~func(*Options)](identity *P, b Backend, opts []O) *Store {
 		pools.byIdentity[identity] = weak.Make(s.pool)
 		runtime.AddCleanup(s.pool, forgetPool, any(identity))
 	}
+	s.pool.conns.Raise(s.options.Connections)
 	if t := s.options.Tracer; t != nil {
 		s.pool.tracer.Store(&t)
 	}

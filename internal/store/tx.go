@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/admit"
+	"github.com/sqllock/sqllock/internal/conns"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keyed"
+	"github.com/sqllock/sqllock/internal/pause"
 )
 
 const (
@@ -58,7 +60,7 @@ func (s *Store) BeginTx(ctx context.Context, level sql.IsolationLevel) (tx *sql.
 		return nil, nil, s.mistake
 	}
 	for stale := 0; ; stale++ {
-		conn, err := s.pool.budget.Borrow(ctx)
+		conn, err := s.pool.lend(ctx)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -75,6 +77,31 @@ func (s *Store) BeginTx(ctx context.Context, level sql.IsolationLevel) (tx *sql.
 			return nil, nil, err
 		}
 	}
+}
+
+// lend waits for the application's pool, until that has been full and given us nothing
+// for conns.Starvation. A pool that moves is only busy.
+func (p *pool) lend(ctx context.Context) (*Conn, error) {
+	waiting, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watch := time.AfterFunc(conns.Starvation, func() {
+		for ; waiting.Err() == nil; _ = pause.For(waiting, closedPoll) {
+			size, inUse := p.Usage()
+			last := p.lastLoan.Load()
+			if size > 0 && inUse >= size && (last == nil || time.Since(*last) >= conns.Starvation) {
+				cancel(conns.Starved(size))
+			}
+		}
+	})
+	defer watch.Stop()
+	conn, err := p.Borrow(waiting)
+	if err == nil {
+		now := time.Now()
+		p.lastLoan.Store(&now)
+	} else if ctx.Err() == nil && waiting.Err() != nil {
+		err = context.Cause(waiting)
+	}
+	return conn, err
 }
 
 // A Tx is a transaction of package txn, as the packages beneath that one see it.

@@ -5,6 +5,8 @@ import (
 	"database/sql/driver"
 	"net"
 	"reflect"
+	"sync"
+	"time"
 )
 
 // database/sql and its drivers keep to themselves a few things that we need: a
@@ -130,4 +132,20 @@ func (f *SocketFinder) Close() {
 	if f.socket != nil {
 		_ = f.socket.Close()
 	}
+}
+
+// unknownLifetime stands in for a limit that cannot be read.
+const unknownLifetime = 5 * time.Minute
+
+// lifetimesOf returns what SetConnMaxLifetime and SetConnMaxIdleTime were given.
+func lifetimesOf[DB any](db *DB) (open, idle time.Duration) {
+	fields := reflect.ValueOf(db).Elem()
+	mu := fields.FieldByName("mu")
+	if !mu.IsValid() || mu.Type() != reflect.TypeFor[sync.Mutex]() || !fields.FieldByName("maxLifetime").IsValid() {
+		return unknownLifetime, 0
+	}
+	guard := (*sync.Mutex)(mu.Addr().UnsafePointer())
+	guard.Lock()
+	defer guard.Unlock()
+	return Named[time.Duration](db, "maxLifetime"), Named[time.Duration](db, "maxIdleTime")
 }

@@ -1,7 +1,7 @@
 package txn
 
 // Before it begins, a run waits without a limit for one thing only, and holds nothing
-// else meanwhile: the key that the last run lost on. Every other wait is limited, and
+// else meanwhile: the key or the place that the last run lost on. Every other wait is limited, and
 // one that runs out names the next key to wait for. So these waits close no circle.
 
 import (
@@ -15,26 +15,40 @@ import (
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
+// errQueued ends a run that has only waited.
+var errQueued = errors.New("sqllock: the run has only queued")
+
 // begin takes the wanted keys, starts the transaction and locks their rows.
 func (t *Tx) begin() error {
 	s := t.series
-	rows := s.rowKeys()
-	if err := s.awaitRowTurn(t.ctx, rows); err != nil {
-		return err
+	w := wanted{leases: s.wanted.leases, rows: s.rowKeys()}
+	// A row that stays locked is outwaited in a transaction with no other key.
+	alone := s.alone && s.wanted.size() > 0 && w.size() > 1
+	if alone {
+		w = w.filter(func(name string) bool { return name == s.lostOn })
 	}
-	leases, err := t.takeLeases()
+	if s.crowdedOut {
+		if err := t.enter(false); err != nil {
+			return err
+		}
+	}
+	leases, err := t.queue(w)
 	if err != nil {
 		return err
 	}
-	rows = append(rows, leases...)
-	if err := t.enter(); err != nil {
+	rows := append(w.rows, leases...)
+	if err := t.enter(len(leases) > 0); err != nil {
 		return err
 	}
 	if err := t.connect(); err != nil {
 		return err
 	}
-	if err := s.waiting(t.ctx, func(ctx context.Context) error { return t.lockFirst(ctx, rows) }); err != nil {
+	if err := s.waiting(t.ctx, func(ctx context.Context) error { return t.lockFirst(ctx, rows, alone) }); err != nil {
 		return err
+	}
+	if alone {
+		t.lose(loss{cause: busyKey, key: s.lostOn, err: errQueued})
+		return errQueued
 	}
 	if s.First != nil {
 		if err := s.First(t.ctx, t.sql); err != nil {
@@ -49,6 +63,27 @@ func (t *Tx) begin() error {
 	t.began = time.Now()
 	t.hasKey = s.wanted.size() > 0 || len(s.Keys) > 0 && !s.Kind.isWork()
 	return nil
+}
+
+// queue is all the waiting that is done without a connection. It returns the leases.
+func (t *Tx) queue(w wanted) (leases []rowKey, err error) {
+	s, ctx := t.series, t.ctx
+	if s.Kind.isWork() && s.wanted.size() > 0 { // other jobs and tasks may have its place meanwhile
+		s.Store.Queues().Work.Leave()
+		defer s.Store.Queues().Work.Return()
+	}
+	if !s.limited.until.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, s.limited.until)
+		defer cancel()
+	}
+	if err = s.awaitRowTurn(ctx, w.rows); err == nil {
+		leases, err = t.takeLeases(ctx, w)
+	}
+	if err != nil && ctx.Err() != nil && t.ctx.Err() == nil {
+		t.lose(loss{cause: busyKey, key: s.lostOn, err: err})
+	}
+	return leases, err
 }
 
 func (s *series) rowKeys() (rows []rowKey) {
@@ -80,7 +115,7 @@ func (s *series) awaitRowTurn(ctx context.Context, rows []rowKey) error {
 		at = 0
 	}
 	// The transaction around a nested call may hold rows that the turn's owner waits for.
-	if at < 0 || s.nested || s.wanted.lease(s.lostOn) >= 0 {
+	if at < 0 || s.nested || s.crowdedOut || s.wanted.lease(s.lostOn) >= 0 {
 		s.rowTurn.leave()
 		return nil
 	}
@@ -104,10 +139,10 @@ func (s *series) awaitRowTurn(ctx context.Context, rows []rowKey) error {
 }
 
 // takeLeases takes the lease that the last run lost on, and then the others.
-func (t *Tx) takeLeases() (taken []rowKey, err error) {
+func (t *Tx) takeLeases(ctx context.Context, w wanted) (taken []rowKey, err error) {
 	s := t.series
-	leases := slices.Clone(s.wanted.leases)
-	if at := s.wanted.lease(s.lostOn); at > 0 {
+	leases := slices.Clone(w.leases)
+	if at := w.lease(s.lostOn); at > 0 {
 		leases[0], leases[at] = leases[at], leases[0]
 	}
 	if s.wanted.size() > 0 {
@@ -118,15 +153,17 @@ func (t *Tx) takeLeases() (taken []rowKey, err error) {
 		switch {
 		case s.nested:
 			limit = defaultTTL
+		case i == 0 && s.crowdedOut:
+			limit += firstKeyWait
 		case i == 0 && lease.Name == s.lostOn:
 			limit = held.Forever
 		case lease.Name < s.lostOn:
 			limit /= 8 // of two runs that each have the other's key, one must give up first
 		}
-		key, err := lease.Take(t.ctx, limit)
+		key, err := lease.Take(ctx, limit)
 		if err != nil {
 			if !s.nested && limit != held.Forever && mayPass(err) {
-				t.lose(loss{busyKey, lease.Name, err})
+				t.lose(loss{cause: busyKey, key: lease.Name, err: err})
 			}
 			return nil, err
 		}
@@ -143,15 +180,30 @@ func mayPass(err error) bool {
 
 // enter waits for a place in the pool's count. A transaction that one of ours on the
 // same pool waits for needs none, and may take the last connection.
-func (t *Tx) enter() error {
+//
+// With leases in hand the wait is brief, since every place may belong to a run that waits
+// for them and cannot start again. The next run then waits for its place first.
+func (t *Tx) enter(hasLeases bool) error {
 	s := t.series
+	if t.admitted {
+		return nil
+	}
 	for around := s.outer; around != nil; around = around.series.outer {
 		if around.Open() && around.Store().SamePool(s.Store) {
 			return nil
 		}
 	}
-	err := s.Store.Queues().Transactions.Enter(t.ctx, s.arrived)
+	ctx := t.ctx
+	if hasLeases {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, laterKeyWait+t.stubbornness)
+		defer cancel()
+	}
+	err := s.Store.Queues().Transactions.Enter(ctx, s.arrived)
 	t.admitted = err == nil
+	if err != nil && t.ctx.Err() == nil {
+		t.lose(loss{cause: busyKey, key: s.lostOn, err: errQueued, place: true})
+	}
 	return err
 }
 
@@ -175,12 +227,14 @@ func (t *Tx) connect() error {
 }
 
 // lockFirst locks the rows before anything fixes a snapshot, and before any savepoint.
-func (t *Tx) lockFirst(ctx context.Context, rows []rowKey) error {
+func (t *Tx) lockFirst(ctx context.Context, rows []rowKey, alone bool) error {
 	s := t.series
 	var deadline time.Time
 	switch {
 	case s.nested:
 		deadline = time.Now().Add(defaultTTL)
+	case alone:
+		deadline = s.limited.until
 	case s.wanted.size() > 0:
 		deadline = time.Now().Add(firstKeyWait + t.stubbornness)
 	}
@@ -192,7 +246,7 @@ func (t *Tx) lockFirst(ctx context.Context, rows []rowKey) error {
 		in.Fresh, in.Deadline, in.Patient = true, deadline, true
 		if err := in.Take(ctx, keys); err != nil {
 			if errors.Is(err, driver.ErrBusy) && !s.nested {
-				t.lose(loss{busyKey, keyOf(err), err})
+				t.lose(loss{cause: busyKey, key: keyOf(err), err: err, row: true})
 			}
 			return err
 		}

@@ -79,8 +79,14 @@ type series struct {
 	outer   *Tx  // whose context the call has
 	nested  bool // outer waits for the call
 
-	wanted  wanted
-	lostOn  string // the key that the last run lost on, if any
+	wanted wanted
+	lostOn string // the key that the last run lost on, if any
+	// These mean that the last run, as it began, could not lock that row, or had no place.
+	alone, crowdedOut bool
+	// limited is the last run's loss, if the function's own deadline limits the wait for
+	// its key. Once that has passed, the key is overdue, and later runs only try it.
+	limited loss
+	overdue []string
 	rowTurn rowTurn
 	// backoff spaces out the runs. stubborn is how long one waits for a key before it
 	// begins while it holds another, and grows so that it cannot starve.
@@ -118,7 +124,8 @@ func (s *series) repeat(ctx context.Context) (last *Tx, number int, err error) {
 	last, err = s.runFunc(ctx)
 	counted, excused := 0, 0
 	for number = 1; last.lost != nil && last.called && ctx.Err() == nil; number++ {
-		if last.lostOnWanted() && excused < maxWanted {
+		next := last.handOn()
+		if next.has(last.lost.key) && excused < maxWanted {
 			excused++
 		} else {
 			counted++
@@ -127,12 +134,12 @@ func (s *series) repeat(ctx context.Context) (last *Tx, number int, err error) {
 		if counted == MaxRuns || last.pinned && s.Kind == Request {
 			break
 		}
-		s.want(last.asked)
+		s.want(next)
 		if s.Discard != nil {
 			s.Discard()
 		}
 		err = s.report(ctx, number+1, last.lost, func(ctx context.Context) (err error) {
-			s.lostOn = last.lost.key
+			s.lostOn, s.limited, s.alone, s.crowdedOut = last.lost.key, *last.lost, false, false
 			_ = s.backoff.Wait(ctx) // the run reports the end of ctx
 			last, err = s.runFunc(ctx)
 			return err
@@ -144,12 +151,17 @@ func (s *series) repeat(ctx context.Context) (last *Tx, number int, err error) {
 // runFunc makes runs until one has called the function. Those before it have only queued.
 func (s *series) runFunc(ctx context.Context) (*Tx, error) {
 	for {
+		if !s.limited.until.IsZero() && time.Now().After(s.limited.until) {
+			late := s.limited.key
+			s.want(s.wanted.filter(func(name string) bool { return name != late }))
+			s.overdue, s.limited = append(s.overdue, late), loss{}
+		}
 		t := s.newTx(ctx)
 		err := t.run()
 		if t.called || t.lost == nil {
 			return t, err
 		}
-		s.lostOn = t.lost.key
+		s.lostOn, s.alone, s.crowdedOut = t.lost.key, t.lost.row, t.lost.place
 		if err := s.backoff.Wait(ctx); err != nil {
 			return t, err
 		}

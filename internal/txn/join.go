@@ -99,7 +99,7 @@ func (t *Tx) pin() error {
 	if t.lost != nil && !t.pinned {
 		return context.Cause(t.rolledBack)
 	}
-	if t.state == open {
+	if t.state <= committing { // a commit can lose a race too
 		t.pinned = true
 	}
 	return nil

@@ -31,7 +31,7 @@ type locks struct {
 func (t *Tx) rows(s *store.Store, keys []held.Key) fencerow.Tx {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	in := fencerow.Tx{Store: s, Querier: s.In(t.sql), Labels: t.locks.labels}
+	in := fencerow.Tx{Store: s, Querier: s.In(t.sql), Labels: t.locks.labels, InPlace: t.pinned}
 	for _, key := range keys {
 		if key.Leased() {
 			t.locks.labels++
@@ -103,13 +103,13 @@ func (t *Tx) lockUntil(ctx context.Context, s *store.Store, keys []held.Key, dea
 			return nil
 		}
 		in := t.rows(s, keys)
-		in.Deadline, in.Patient = deadline, patient
+		in.Deadline, in.Patient, in.InPlace = deadline, patient, in.InPlace && patient
 		err := in.Take(ctx, keys)
 		switch {
 		case errors.Is(err, sqldriver.ErrBadConn):
 			return fmt.Errorf("%w (a lock guards the transaction that it is taken in, whose queries must be closed first)", err)
 		case store.Is(err, store.LockTimeout) && !s.Dialect().Has(dialect.ErrorsAbort):
-			t.lose(loss{deadlock, keyOf(err), err}) // innodb_rollback_on_timeout has rolled it back
+			t.lose(loss{cause: deadlock, key: keyOf(err), err: err}) // innodb_rollback_on_timeout has rolled it back
 		case err == nil:
 			t.noteLocked(rows, false)
 			t.noteKey()
@@ -139,10 +139,12 @@ func (t *Tx) Guard(ctx context.Context, keys []held.Key, deadline time.Time) err
 }
 
 // enclosed returns the first of keys whose row is locked by t, which may be nil, or by
-// a transaction around it.
+// a transaction around it. A second transaction is about to lock them, so the next run
+// of these must not begin with them.
 func (t *Tx) enclosed(s *store.Store, keys []held.Key) (name string, ok bool) {
 	for ; t != nil; t = t.series.outer {
 		for _, key := range keys {
+			t.Avoid(key.Name)
 			if !key.Permit && t.Store().SamePool(s) && t.hasWritten(rowKey{s, key}) {
 				return key.Name, true
 			}
@@ -200,7 +202,7 @@ func LockIn(ctx context.Context, s *store.Store, tx store.Execer, keys []held.Ke
 		return err
 	}
 	if !try {
-		in.Deadline, in.Patient = time.Now().Add(defaultTTL), true
+		in.Deadline, in.Patient, in.InPlace = time.Now().Add(defaultTTL), true, true
 	}
 	return in.Take(ctx, keys)
 }

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,6 +32,7 @@ type Tx struct {
 
 	rolledBack context.Context
 	fail       context.CancelCauseFunc
+	overdue    []string      // the series', as the run began
 	decided    chan struct{} // closed when a commit has its outcome
 
 	// These belong to the goroutine that runs the call.
@@ -55,12 +57,13 @@ type Tx struct {
 	hasKey      bool
 	lost        *loss
 	asked       wanted
+	avoided     map[string]bool
 	keepers     []held.Keeper
 	locks       locks
 }
 
 func (s *series) newTx(ctx context.Context) *Tx {
-	t := &Tx{series: s, pinned: s.nested, decided: make(chan struct{})}
+	t := &Tx{series: s, pinned: s.nested, overdue: slices.Clone(s.overdue), decided: make(chan struct{})}
 	t.root = scope{tx: t, turn: make(chan struct{}, 1)}
 	t.ctx = t.root.attach(ctx)
 	t.rolledBack, t.fail = context.WithCancelCause(context.Background())

@@ -35,6 +35,11 @@ type loss struct {
 	cause string
 	key   string // if it is known
 	err   error
+	// until is the deadline of the call that gave up on the key, if it has one of its own.
+	until time.Time
+	// These say what a run gave up on before it called the function: the key's row, or a
+	// place in the pool's count.
+	row, place bool
 }
 
 func keyOf(err error) string {
@@ -46,9 +51,9 @@ func keyOf(err error) string {
 func (t *Tx) conflictIn(err error) *loss {
 	switch explained := t.Store().Explain(t.ctx, err); {
 	case errors.Is(err, fencerow.ErrStaleSnapshot), store.Is(explained, store.Stale):
-		return &loss{staleSnapshot, keyOf(err), err}
+		return &loss{cause: staleSnapshot, key: keyOf(err), err: err}
 	case store.Is(explained, store.Conflict):
-		return &loss{deadlock, keyOf(err), err}
+		return &loss{cause: deadlock, key: keyOf(err), err: err}
 	}
 	return nil
 }
@@ -86,7 +91,9 @@ func (t *Tx) lose(lost loss) bool {
 // each such wait could last to its limit, and make one more call of the first sort.
 func (t *Tx) patience(keys []held.Key) (limit time.Duration, pinned bool) {
 	ttl := cmp.Or(keys[0].TTL, defaultTTL)
-	overtaken := slices.ContainsFunc(keys, func(k held.Key) bool { return t.Store().Queues().Wanted.Has(k.Name) })
+	overtaken := slices.ContainsFunc(keys, func(k held.Key) bool {
+		return t.Store().Queues().Wanted.Has(k.Name) || slices.Contains(t.overdue, k.Name)
+	})
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	invested := min(time.Since(t.began), ttl)
@@ -114,8 +121,14 @@ func (t *Tx) await(ctx context.Context, keys []held.Key, try wait) error {
 		}
 		limit, pinned := t.patience(keys)
 		key, err := try(limit, !pinned)
+		if err != nil && ctx.Err() != nil && t.rolledBack.Err() == nil {
+			t.Avoid(key) // the function may go on without it
+		}
 		if !errors.Is(err, driver.ErrBusy) {
 			return err
+		}
+		if slices.Contains(t.overdue, key) {
+			return context.DeadlineExceeded
 		}
 		if pinned {
 			if err := t.requireOpen(ctx); err != nil {
@@ -124,10 +137,19 @@ func (t *Tx) await(ctx context.Context, keys []held.Key, try wait) error {
 			return fmt.Errorf("%w, and the transaction cannot start again to wait for it, as it is inside another or has had an effect that stays", err)
 		}
 		gaveUp := fmt.Errorf("%w, or was slow in coming, so the transaction was rolled back to wait for it", err)
-		if t.lose(loss{busyKey, key, gaveUp}) {
+		if t.lose(loss{cause: busyKey, key: key, err: gaveUp, until: t.ownDeadline(ctx)}) {
 			return gaveUp
 		}
 	}
+}
+
+// ownDeadline returns that of ctx if it is earlier than the transaction's, or else zero.
+func (t *Tx) ownDeadline(ctx context.Context) time.Time {
+	own, _ := ctx.Deadline()
+	if whole, ok := t.ctx.Deadline(); ok && !own.Before(whole) {
+		return time.Time{}
+	}
+	return own
 }
 
 var errCommitted = errors.New("sqllock: the transaction has committed")
@@ -156,7 +178,7 @@ func (t *Tx) Await(ctx context.Context, key string, ttl time.Duration, take func
 	case errors.Is(err, errCommitted):
 		return take(ctx, held.Forever)
 	case errors.Is(err, driver.ErrLost): // with forupdate the database sees a deadlock, and ends one side's locks
-		t.lose(loss{deadlock, key, err})
+		t.lose(loss{cause: deadlock, key: key, err: err})
 	case err == nil:
 		t.noteKey()
 	}

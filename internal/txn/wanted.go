@@ -51,6 +51,14 @@ func (w *wanted) has(name string) bool {
 	return w.lease(name) >= 0 || slices.ContainsFunc(w.rows, func(k rowKey) bool { return k.Name == name })
 }
 
+// filter returns the part of w whose keys are kept.
+func (w wanted) filter(keep func(name string) bool) wanted {
+	return wanted{
+		leases: slices.DeleteFunc(slices.Clone(w.leases), func(l held.Want) bool { return !keep(l.Name) }),
+		rows:   slices.DeleteFunc(slices.Clone(w.rows), func(k rowKey) bool { return !keep(k.Name) }),
+	}
+}
+
 func (w *wanted) names() (names []string) {
 	for _, lease := range w.leases {
 		names = append(names, lease.Name)
@@ -101,5 +109,19 @@ func (t *Tx) wantRows(s *store.Store, keys []held.Key) {
 	}
 }
 
-// lostOnWanted reports whether the next run will begin with the key that this one lost on.
-func (t *Tx) lostOnWanted() bool { return t.asked.has(t.lost.key) }
+// Avoid implements held.Transaction.
+func (t *Tx) Avoid(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.avoided == nil {
+		t.avoided = map[string]bool{}
+	}
+	t.avoided[name] = true
+}
+
+// handOn returns the keys that the next run is to begin with.
+func (t *Tx) handOn() wanted {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.asked.filter(func(name string) bool { return !t.avoided[name] && !slices.Contains(t.overdue, name) })
+}

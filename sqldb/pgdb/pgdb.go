@@ -8,6 +8,7 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -32,7 +33,7 @@ func New(db *sql.DB, opts ...sqldb.Option) *sqldb.DB {
 	}
 	if pool, ok := store.Unwrap[driver.Connector, *pgxpool.Pool](db); ok {
 		own, ownClosed := b.Usage, b.Closed
-		b.Dial = dialBeside(pool)
+		b.Dial, b.Lifetimes = dialBeside(pool), lifetimes(pool)
 		b.Closed = func() bool { return ownClosed() || closed(pool) }
 		b.Usage = func() (size, inUse int) {
 			size, inUse = usage(pool)
@@ -58,6 +59,7 @@ func FromPool(pool *pgxpool.Pool, opts ...sqldb.Option) *sqldb.DB {
 		Unprepared: pgx.QueryExecModeExec,
 		Borrow:     borrowFrom(pool),
 		Dial:       dialBeside(pool),
+		Lifetimes:  lifetimes(pool),
 		Usage:      func() (int, int) { return usage(pool) },
 		Closed:     func() bool { return closed(pool) },
 	}, opts))
@@ -85,9 +87,7 @@ func borrowFrom(pool *pgxpool.Pool) store.Source {
 // dialBeside connects through a pool of one, so that the application's hooks run.
 func dialBeside(pool *pgxpool.Pool) store.Source {
 	return func(ctx context.Context) (*sql.Conn, func(), error) {
-		config := pool.Config()
-		config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
-		own, err := pgxpool.NewWithConfig(ctx, config)
+		own, err := poolOfOne(ctx, pool.Config())
 		if err != nil {
 			return nil, nil, err
 		}
@@ -97,6 +97,22 @@ func dialBeside(pool *pgxpool.Pool) store.Source {
 			return nil, nil, err
 		}
 		return conn, func() { done(); own.Close() }, nil
+	}
+}
+
+func poolOfOne(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error) {
+	if opts := config.New2Options; opts != nil { // NewWithConfig would panic
+		opts.MaxConns, opts.MinConns, opts.MinIdleConns = 1, new(int32), new(int32)
+		return pgxpool.New2(ctx, config.ConnString(), *opts)
+	}
+	config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
+	return pgxpool.NewWithConfig(ctx, config)
+}
+
+func lifetimes(pool *pgxpool.Pool) func() (open, idle time.Duration) {
+	return func() (time.Duration, time.Duration) {
+		config := pool.Config()
+		return config.MaxConnLifetime, config.MaxConnIdleTime
 	}
 }
 

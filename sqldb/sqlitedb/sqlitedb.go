@@ -3,6 +3,7 @@
 package sqlitedb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -67,7 +68,28 @@ func New(db *sql.DB, opts ...sqldb.Option) *sqldb.DB {
 	if err := store.CheckPool(db, dialect.SQLite); err != nil {
 		return store.Wrap[sqldb.DB](store.Mistaken(dialect.SQLite, err))
 	}
-	return store.Wrap[sqldb.DB](store.New(db, store.FromSQL(db, dialect.SQLite, classify), opts))
+	b := store.FromSQL(db, dialect.SQLite, classify)
+	if b.Dial != nil {
+		b.Dial = onlyFiles(b.Dial)
+	}
+	return store.Wrap[sqldb.DB](store.New(db, b, opts))
+}
+
+// onlyFiles refuses a connection to memory, which would be a database of its own.
+func onlyFiles(dial store.Source) store.Source {
+	return func(ctx context.Context) (*sql.Conn, func(), error) {
+		conn, done, err := dial(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		var file string
+		if err = conn.QueryRowContext(ctx, "PRAGMA database_list").Scan(new(int), new(string), &file); err == nil && file != "" {
+			return conn, done, nil
+		}
+		_ = conn.Close()
+		done()
+		return nil, nil, cmp.Or(err, errors.ErrUnsupported)
+	}
 }
 
 func classify(err error) store.Failure {

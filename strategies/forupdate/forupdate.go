@@ -142,7 +142,7 @@ func (c *client) checkPoolerHasMore(ctx context.Context, ttl time.Duration) erro
 }
 
 func (c *client) pingAll(ctx context.Context, calls []*batch.Call[struct{}]) {
-	batch.Answer(calls, c.Store.Quick(ctx, func(conn *store.Conn) error { return conn.Ping(ctx) }))
+	batch.Answer(calls, c.Store.Vital(ctx, func(conn *store.Conn) error { return conn.Ping(ctx) }))
 }
 
 // createRow commits the row first: locking one that is missing locks nothing.
@@ -179,9 +179,7 @@ func (c *client) lockRow(ctx context.Context, conn *store.Conn, r driver.Request
 
 // FindFree implements driver.Finder. A key is free if its row is unlocked or missing.
 func (c *client) FindFree(ctx context.Context, keys []string) (found int, err error) {
-	c.Store.Reserve()
-	defer c.Store.Unreserve()
-	err = c.Store.Quick(ctx, func(conn *store.Conn) error {
+	err = c.Store.Vital(ctx, func(conn *store.Conn) error {
 		var unlocked []byte
 		var rows int
 		err := conn.Query(ctx, findFree, store.Into(&unlocked, &rows), stmt.Bytes(keys))

@@ -108,7 +108,7 @@ func (t *transaction) end(failure error) (lost error) {
 
 // extend locks one more row in the transaction.
 func (t *transaction) extend(ctx context.Context, r driver.Request) (*grant, error) {
-	if err := t.client.Store.Quick(ctx, func(c *store.Conn) error { return createRow(ctx, c, r.Key) }); err != nil {
+	if err := t.client.Store.Vital(ctx, func(c *store.Conn) error { return createRow(ctx, c, r.Key) }); err != nil {
 		return nil, err
 	}
 	t.mu.Lock()

@@ -14,7 +14,15 @@ import (
 // expose lets sqllock find ctx through c, which otherwise hides it, until hide is called.
 func expose(c *gin.Context, ctx context.Context) (hide func()) {
 	outer, _ := c.Get(idempotency.ContextKey)
-	c.Set(idempotency.ContextKey, ctx)
+	c.Set(idempotency.ContextKey, func(given context.Context, key any) any {
+		// Later middleware may have added a lease. given may come from a copy of c.
+		if c, ok := given.Value(gin.ContextKey).(*gin.Context); ok {
+			if value := c.Request.Context().Value(key); value != nil {
+				return value
+			}
+		}
+		return ctx.Value(key)
+	})
 	return func() { c.Set(idempotency.ContextKey, outer) }
 }
 

@@ -62,7 +62,7 @@ func (m *Manager) checkTable(ctx context.Context, wanted, quarter int64) error {
 	defer c.mu.Unlock()
 	if age := time.Since(c.looked); age > lookLasts || wanted > c.limit && (!c.full || age > lookLasts/10) {
 		var all int64
-		if err := m.store.Quick(ctx, func(conn *store.Conn) error { return conn.Query(ctx, countAdvisory, store.Into(&all)) }); err != nil {
+		if err := m.store.Vital(ctx, func(conn *store.Conn) error { return conn.Query(ctx, countAdvisory, store.Into(&all)) }); err != nil {
 			return err
 		}
 		c.looked, c.full, c.limit = time.Now(), all >= quarter, m.granted.Load()

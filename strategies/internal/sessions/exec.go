@@ -65,10 +65,8 @@ var findFree = statement("find_free", dialect.Sessions)
 
 // FindFree implements driver.Finder.
 func (m *Manager) FindFree(ctx context.Context, among []string) (int, error) {
-	m.store.Reserve()
-	defer m.store.Unreserve()
 	var position int
-	err := m.store.Quick(ctx, func(c *store.Conn) error {
+	err := m.store.Vital(ctx, func(c *store.Conn) error {
 		ids, names := make(stmt.Ints, len(among)), make(stmt.Texts, len(among))
 		for i, key := range among {
 			name := keys.AdvisoryOf(m.purpose, c.Database, key)

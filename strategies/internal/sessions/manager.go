@@ -3,7 +3,8 @@
 //
 // Many locks share a session, grouped by TTL, which is the session's idle limit.
 // A shared session runs only try-locks and never sees a caller's context. A
-// blocking wait has a session to itself, which joins the shared ones if it wins.
+// blocking wait has a session to itself, which joins the shared ones if it wins a lock.
+// One for a signal is the application's, and is soon given back.
 package sessions
 
 import (
@@ -103,7 +104,12 @@ func (m *Manager) join(ctx context.Context, r driver.Request) (*session, error) 
 	if s := m.find(r.TTL); s != nil {
 		return s, nil
 	}
-	s, err := m.open(ctx, r, m.purpose == keys.ForSignals, until)
+	s, err := m.open(ctx, r.TTL, func(ctx context.Context) (*store.Pin, error) {
+		if m.purpose == keys.ForSignals {
+			return m.store.Keep(ctx)
+		}
+		return m.store.Pin(ctx, r, until)
+	})
 	if err == nil {
 		m.list(s)
 	}
@@ -127,26 +133,19 @@ func (m *Manager) list(s *session) {
 	m.sessions[s.ttl] = append(m.sessions[s.ttl], s)
 }
 
-// open takes only a spare connection, or else queues for one until the given time.
-func (m *Manager) open(ctx context.Context, r driver.Request, spare bool, until time.Time) (*session, error) {
-	var pin *store.Pin
-	var err error
-	if spare {
-		pin, err = m.store.PinSpare(ctx)
-	} else {
-		pin, err = m.store.Pin(ctx, r, until)
-	}
+func (m *Manager) open(ctx context.Context, ttl time.Duration, connect func(context.Context) (*store.Pin, error)) (*session, error) {
+	pin, err := connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if err = store.ErrPooler; pin.Direct {
-		err = pin.LimitIdle(ctx, r.TTL)
+		err = pin.LimitIdle(ctx, ttl)
 	}
 	if err != nil {
 		pin.Release()
 		return nil, err
 	}
-	return newSession(m, pin, r.TTL), nil
+	return newSession(m, pin, ttl), nil
 }
 
 // ErrNoWait means that the server could not be asked to wait.
@@ -162,7 +161,12 @@ func (m *Manager) wait(ctx context.Context, r driver.Request, mindReaders bool) 
 	if d == 0 {
 		return nil, ErrNoWait
 	}
-	s, err := m.open(ctx, r, true, time.Time{})
+	// A lock stays in the session that has won it, so that must be one of our own.
+	borrowed, connect := m.purpose == keys.ForSignals, m.store.PinToWait
+	if borrowed {
+		connect = m.store.Spare
+	}
+	s, err := m.open(ctx, r.TTL, connect)
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), ErrNoWait)
 	}
@@ -183,7 +187,10 @@ func (m *Manager) wait(ctx context.Context, r driver.Request, mindReaders bool) 
 	if err == nil && won {
 		s.held[l.name.ID] = &entry{shared: l.shared, count: 1}
 		l.markHeld()
-		m.list(s)
+		s.borrowed = borrowed
+		if !borrowed {
+			m.list(s)
+		}
 		return l, nil
 	}
 	if err != nil {

@@ -49,7 +49,7 @@ func (m *Manager) share(ctx context.Context, r driver.Request) (*Lock, error) {
 		m.tasks.Go(func(ctx context.Context) {
 			ctx, cancel := context.WithTimeout(ctx, r.TTL)
 			defer cancel()
-			_ = m.store.Quick(ctx, func(c *store.Conn) error { // or else the reaper will
+			_ = m.store.Vital(ctx, func(c *store.Conn) error { // or else the reaper will
 				_, err := c.Exec(ctx, removeReader, l.name.Text)
 				return err
 			})
@@ -57,7 +57,7 @@ func (m *Manager) share(ctx context.Context, r driver.Request) (*Lock, error) {
 	}
 
 	var free bool
-	err = m.store.Quick(ctx, func(c *store.Conn) error {
+	err = m.store.Vital(ctx, func(c *store.Conn) error {
 		if _, err := c.Exec(ctx, addReader, l.name.Text, name); err != nil {
 			return err
 		}

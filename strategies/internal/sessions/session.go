@@ -37,12 +37,13 @@ type op struct {
 type call = batch.Call[op]
 
 type session struct {
-	manager *Manager
-	pin     *store.Pin
-	facts   store.Facts
-	ttl     time.Duration
-	ops     batch.Batcher[op]
-	refs    int // locks held or asked for, and a batch in flight; under manager.mu
+	manager  *Manager
+	pin      *store.Pin
+	facts    store.Facts
+	ttl      time.Duration
+	borrowed bool // its connection is the application's
+	ops      batch.Batcher[op]
+	refs     int // locks held or asked for, and a batch in flight; under manager.mu
 
 	// These belong to the batch in flight.
 	held     map[int64]*entry // a session re-enters its own locks, so the server cannot say

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sqllock/sqllock/internal/budget"
+	"github.com/sqllock/sqllock/internal/conns"
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/store"
@@ -21,6 +21,9 @@ const (
 	// SignalDelay spares short holds the cost of a signal. Waiters' first polls cover the gap.
 	SignalDelay    = 10 * time.Millisecond
 	maxSignalDelay = 10 * time.Second
+	// borrowedHold is how long a signal stays on the application's connection that it was
+	// won on. Moving it lets the waiters through to the row, which costs them their order.
+	borrowedHold = 500 * time.Millisecond
 	// releaseWait bounds how long a release waits for a session that only carries signals.
 	releaseWait = 100 * time.Millisecond
 )
@@ -39,7 +42,7 @@ const (
 
 // CanSignal reports whether the server can wake this client's waiters.
 func (m *Manager) CanSignal() bool {
-	return !m.store.Dialect().Has(dialect.SingleWriter) && m.store.KnownDirect() && m.store.SparePins() > 0
+	return !m.store.Dialect().Has(dialect.SingleWriter) && m.store.KnownDirect() && m.store.Spares() > 0
 }
 
 // A Signal is held, or is being tried for, until it is released.
@@ -100,9 +103,22 @@ func (s *Signal) schedule(delay time.Duration) {
 	if s.timer != nil {
 		s.timer.Stop()
 	}
-	if s.lock == nil && !s.released && delay <= maxSignalDelay {
-		s.timer = time.AfterFunc(delay, func() { s.manager.tasks.Go(func(ctx context.Context) { s.take(ctx, delay) }) })
+	after := func(d time.Duration, do func(context.Context)) {
+		s.timer = time.AfterFunc(d, func() { s.manager.tasks.Go(do) })
 	}
+	switch {
+	case s.released:
+	case s.lock == nil && delay <= maxSignalDelay:
+		after(delay, func(ctx context.Context) { s.take(ctx, delay) })
+	case s.lock != nil && s.lock.session.borrowed:
+		after(borrowedHold, s.move)
+	}
+}
+
+// move gives the application its connection back, and takes the signal on one of ours.
+func (s *Signal) move(ctx context.Context) {
+	s.letGo(ctx)
+	s.take(ctx, 0)
 }
 
 func (s *Signal) take(ctx context.Context, delay time.Duration) {
@@ -120,7 +136,7 @@ func (s *Signal) take(ctx context.Context, delay time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch s.taking = false; {
-	case errors.Is(err, driver.ErrBusy), errors.Is(err, budget.ErrNoSpare), errors.Is(err, driver.ErrFull):
+	case errors.Is(err, driver.ErrBusy), errors.Is(err, conns.ErrNoSpare), errors.Is(err, driver.ErrFull):
 		s.schedule(max(2*delay, SignalDelay))
 	case err != nil:
 	case s.released:
@@ -151,6 +167,10 @@ func (s *Signal) GiveUp() {
 // would find the row.
 func (s *Signal) Release(ctx context.Context) {
 	s.GiveUp()
+	s.letGo(ctx)
+}
+
+func (s *Signal) letGo(ctx context.Context) {
 	s.mu.Lock()
 	lock := s.lock
 	s.lock = nil
@@ -179,7 +199,7 @@ func (m *Manager) AwaitRelease(ctx context.Context, key string, ttl, d time.Dura
 	if d = m.store.CanWait(d); d == 0 || !m.CanSignal() {
 		return ErrNoWait
 	}
-	s, err := m.open(ctx, driver.Request{TTL: ttl}, true, time.Time{})
+	s, err := m.open(ctx, ttl, m.store.Spare)
 	if err != nil {
 		return ErrNoWait
 	}

@@ -48,7 +48,7 @@ func arrival() int64 {
 
 func (c *Client) readClock(ctx context.Context, calls []*batch.Call[*time.Time]) {
 	var now time.Time
-	err := c.Store.Quick(ctx, func(conn *store.Conn) (err error) {
+	err := c.Store.Vital(ctx, func(conn *store.Conn) (err error) {
 		now, err = store.Now(ctx, conn)
 		return err
 	})
@@ -60,8 +60,6 @@ func (c *Client) readClock(ctx context.Context, calls []*batch.Call[*time.Time])
 
 // Enqueue implements driver.Queue.
 func (c *Client) Enqueue(ctx context.Context, r driver.Request) (driver.Grant, error) {
-	c.Store.Reserve()
-	defer c.Store.Unreserve()
 	arrived, now := arrival(), new(time.Time)
 	if err := c.queues.clock.Do(ctx, now); err != nil {
 		return nil, err
@@ -74,7 +72,7 @@ func (c *Client) Enqueue(ctx context.Context, r driver.Request) (driver.Grant, e
 		return nil, err
 	}
 	t.signal = c.Signals.NewSignal(row, r.TTL)
-	t.wakeNext(sessions.SignalDelay, sessions.InCase)
+	t.signal.TakeSoon(sessions.SignalDelay, sessions.InCase)
 
 	c.queues.mu.Lock()
 	defer c.queues.mu.Unlock()
@@ -100,7 +98,7 @@ func (c *Client) Contested(ctx context.Context, key string, shared bool) (bool, 
 }
 
 // CanWake implements driver.Turns, for the strategies that wait in a session of their own.
-func (c *Client) CanWake() bool { return c.Store.SparePins() > 0 }
+func (c *Client) CanWake() bool { return c.Store.Spares() > 0 }
 
 func (c *Client) look(ctx context.Context, key string, shared bool, place string) (ahead string, written int64, err error) {
 	unlock, err := c.queues.looks.Lock(ctx, key)
@@ -108,7 +106,5 @@ func (c *Client) look(ctx context.Context, key string, shared bool, place string
 		return "", 0, err
 	}
 	defer unlock()
-	c.Store.Reserve() // a lease is about to be taken
-	defer c.Store.Unreserve()
 	return c.Leases.TicketAhead(ctx, key, shared, place)
 }

@@ -71,14 +71,6 @@ func (t *ticket) behindLocal() <-chan struct{} {
 	}
 }
 
-// wakeNext takes the ticket's signal, unless that would cost the waiter the only
-// connection that it could wait on.
-func (t *ticket) wakeNext(delay time.Duration, need sessions.Need) {
-	if t.client.Store.SparePins() > 1 {
-		t.signal.TakeSoon(delay, need)
-	}
-}
-
 // look returns the row of the ticket just ahead, or nothing.
 func (t *ticket) look(ctx context.Context) (string, error) {
 	ahead, written, err := t.client.look(ctx, t.key, t.shared, t.place)
@@ -98,7 +90,7 @@ func (c *Client) AwaitTurn(ctx context.Context, g driver.Grant, d time.Duration)
 	until := start.Add(d)
 	for moved := t.behindLocal(); moved != nil; moved = t.behindLocal() {
 		waited = true
-		t.wakeNext(0, sessions.Likely)
+		t.signal.TakeSoon(0, sessions.Likely)
 		select {
 		case <-moved:
 		case <-time.After(time.Until(until)):
@@ -116,13 +108,13 @@ func (c *Client) AwaitTurn(ctx context.Context, g driver.Grant, d time.Duration)
 		case err != nil:
 			return waited, err
 		case ahead == "":
-			t.wakeNext(sessions.SignalDelay, sessions.Contended)
+			t.signal.TakeSoon(sessions.SignalDelay, sessions.Contended)
 			t.serve.Do(func() { close(t.served) })
 			return waited, nil
 		case time.Since(start) >= min(d, pollInterval): // too late to wait for all of d
 			return true, driver.ErrBusy
 		}
-		t.wakeNext(0, sessions.Contended)
+		t.signal.TakeSoon(0, sessions.Contended)
 		// A ticket that is still there when its signal is free has none, or has died.
 		if ahead != t.ahead {
 			t.ahead, t.backoff = ahead, pause.Backoff{Max: pollInterval}

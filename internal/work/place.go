@@ -2,13 +2,9 @@ package work
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"time"
 
-	"github.com/sqllock/sqllock/internal/dialect"
-	"github.com/sqllock/sqllock/internal/fencerow"
-	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/txn"
 )
@@ -32,20 +28,3 @@ func (p *Place) enter() error {
 }
 
 func (p *Place) leave() { p.Store.Queues().Work.Leave() }
-
-// Barrier returns once no earlier transaction that was guarded with keys can commit.
-// On SQLite the caller's next write sees to that.
-func Barrier(ctx context.Context, s *store.Store, keys []held.Key) error {
-	for !s.Dialect().Has(dialect.SingleWriter) {
-		tx, end, err := s.BeginTx(ctx, sql.LevelDefault)
-		if err != nil {
-			return err
-		}
-		err = fencerow.Tx{Store: s, Querier: s.In(tx), Fresh: true}.Take(ctx, keys)
-		end()
-		if !store.Is(err, store.Conflict) {
-			return err
-		}
-	}
-	return nil
-}

@@ -1,0 +1,159 @@
+package conns
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sort"
+	"sync"
+	"time"
+
+	"github.com/sqllock/sqllock/lock/driver"
+)
+
+// defaultPins is for a pool without a limit, so that locks cannot use up the server's connections.
+const defaultPins = 64
+
+// Pins limits the connections in whose sessions locks live. Set Size before the first call.
+type Pins struct {
+	// Size returns that of the application's pool, by which the limit goes.
+	Size func() int
+
+	mu    sync.Mutex
+	held  map[*Pin]struct{}
+	queue []*Pin
+}
+
+// A Pin is the right to keep one such connection.
+type Pin struct {
+	pins    *Pins
+	claim   Claim
+	granted chan struct{}
+	blocked int // callers that hold the pin and are waiting for another
+}
+
+// A Claim asks for a pin.
+type Claim struct {
+	// Since is the caller's place in the queue, which it keeps when it asks again.
+	Since time.Time
+	// Until is when it stops waiting.
+	Until time.Time
+	// Held lists the pins that cannot be given up until the claim is answered. Such
+	// a claim goes first, as it will free more pins than it takes.
+	Held []*Pin
+}
+
+func (c Claim) goesBefore(other Claim) bool {
+	if nested := len(c.Held) > 0; nested != (len(other.Held) > 0) {
+		return nested
+	}
+	return c.Since.Before(other.Since)
+}
+
+func (p *Pins) limit() int {
+	if size := p.Size(); size > 0 {
+		return size - 2
+	}
+	return defaultPins
+}
+
+// Claim waits for a pin. It returns driver.ErrFull when the claim's time is up, and
+// driver.ErrUnsupported if waiting cannot help.
+func (p *Pins) Claim(ctx context.Context, c Claim) (*Pin, error) {
+	pin := &Pin{pins: p, claim: c, granted: make(chan struct{})}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue = slices.Insert(p.queue, sort.Search(len(p.queue), func(i int) bool { return c.goesBefore(p.queue[i].claim) }), pin)
+	defer func() { p.queue = slices.DeleteFunc(p.queue, func(other *Pin) bool { return other == pin }) }()
+	p.serve()
+	if p.has(pin) {
+		return pin, nil
+	}
+
+	block := func(delta int) {
+		for _, held := range c.Held {
+			held.blocked += delta
+		}
+	}
+	block(1)
+	defer block(-1)
+	limit := p.limit()
+	if len(c.Held) > 0 && p.allBlocked() {
+		return nil, fmt.Errorf("%w: all %d connections that locks may take are held by callers waiting for one more; "+
+			"nested locks need a pool of at least %d, or use uniquekey", driver.ErrUnsupported, limit, limit+3)
+	}
+
+	p.mu.Unlock()
+	select {
+	case <-pin.granted:
+	case <-time.After(time.Until(c.Until)):
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	if p.has(pin) {
+		return pin, nil
+	}
+	return nil, cmp.Or(ctx.Err(), fmt.Errorf("%w: all %d connections that locks may take are in use; enlarge the pool or use uniquekey", driver.ErrFull, limit))
+}
+
+// ClaimToWait is Claim for a session that has no lock yet, and could poll instead. It
+// leaves most pins to holders, and never waits.
+func (p *Pins) ClaimToWait() (*Pin, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.held) >= Spares(p.Size()) {
+		return nil, ErrNoSpare
+	}
+	pin := &Pin{pins: p}
+	p.grant(pin)
+	return pin, nil
+}
+
+// Affordable reports whether the pin may be kept while its owner only waits.
+func (pin *Pin) Affordable() bool {
+	p := pin.pins
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.held) <= Spares(p.Size())
+}
+
+// Release gives the right to the next in the queue.
+func (pin *Pin) Release() {
+	p := pin.pins
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.held, pin)
+	p.serve()
+}
+
+// The rest is called with the mutex held.
+
+func (p *Pins) serve() {
+	for len(p.queue) > 0 && len(p.held) < p.limit() {
+		p.grant(p.queue[0])
+		close(p.queue[0].granted)
+		p.queue = p.queue[1:]
+	}
+}
+
+func (p *Pins) grant(pin *Pin) {
+	if p.held == nil {
+		p.held = map[*Pin]struct{}{}
+	}
+	p.held[pin] = struct{}{}
+}
+
+func (p *Pins) has(pin *Pin) bool {
+	_, ok := p.held[pin]
+	return ok
+}
+
+func (p *Pins) allBlocked() bool {
+	for pin := range p.held {
+		if pin.blocked == 0 {
+			return false
+		}
+	}
+	return true
+}
