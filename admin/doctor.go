@@ -126,7 +126,7 @@ func describeServer(ctx context.Context, q store.Querier) ([]Finding, error) {
 	}
 
 	version := Finding{"version", Good, product + " " + release}
-	oldest := map[string][]int{"Postgres": {14, 0}, "MySQL": {8, 0}, "MariaDB": {10, 11}}[product]
+	oldest := map[string][]int{"Postgres": {15, 0}, "MySQL": {8, 0}, "MariaDB": {10, 11}}[product]
 	if m := releaseNumber.FindStringSubmatch(release); m != nil && oldest != nil {
 		major, _ := strconv.Atoi(m[1])
 		minor, _ := strconv.Atoi(m[2])

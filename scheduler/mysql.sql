@@ -39,18 +39,18 @@ SELECT job_key, tick, last_tick, on_demand, attempt, crashes, transactional,
        lock_name, owner, instance, start_time, end_time, outcome, error_text
 FROM sqllock_runs WHERE expire_time = 9223372036854775807 AND job_key IN (/*[*/:keys/*]*/);
 
--- name: create_jobs(job_key, spec, last_tick, paused, version, expire_time)
+-- name: create_jobs(job_key, spec, last_tick, paused, version, expire_time) divisible
 INSERT IGNORE INTO sqllock_jobs (job_key, spec, last_tick, paused, version, expire_time)
 VALUES /*[*/(:job_key, :spec, :last_tick, :paused, :version, :expire_time)/*]*/;
 
--- name: save_jobs(job_key, spec, last_tick, paused, version, expire_time)
+-- name: save_jobs(job_key, spec, last_tick, paused, version, expire_time) divisible
 INSERT INTO sqllock_jobs (job_key, spec, last_tick, paused, version, expire_time)
 VALUES /*[*/(:job_key, :spec, :last_tick, :paused, :version, :expire_time)/*]*/
 ON DUPLICATE KEY UPDATE
     spec = VALUES(spec), last_tick = VALUES(last_tick), paused = VALUES(paused), version = VALUES(version),
     expire_time = VALUES(expire_time);
 
--- name: save_runs(run_key, job_key, tick, last_tick, on_demand, attempt, crashes, transactional, lock_name, owner, instance, start_time, end_time, outcome, error_text, expire_time)
+-- name: save_runs(run_key, job_key, tick, last_tick, on_demand, attempt, crashes, transactional, lock_name, owner, instance, start_time, end_time, outcome, error_text, expire_time) divisible
 INSERT INTO sqllock_runs (run_key, job_key, tick, last_tick, on_demand, attempt, crashes, transactional, lock_name,
     owner, instance, start_time, end_time, outcome, error_text, expire_time)
 VALUES /*[*/(:run_key, :job_key, :tick, :last_tick, :on_demand, :attempt, :crashes, :transactional, :lock_name, :owner,
@@ -64,7 +64,7 @@ ON DUPLICATE KEY UPDATE
 INSERT INTO sqllock_schedulers (scheduler_key, schedules, version, expire_time) VALUES (:key, :schedules, :version, :expires)
 ON DUPLICATE KEY UPDATE schedules = VALUES(schedules), version = VALUES(version), expire_time = VALUES(expire_time);
 
--- name: specs_of(keys)
+-- name: specs_of(keys) divisible
 SELECT job_key, spec, last_tick, expire_time,
        EXISTS (SELECT 1 FROM sqllock_schedules AS s WHERE s.job_key = j.job_key AND removed = 0)
 FROM sqllock_jobs AS j WHERE job_key IN (/*[*/:keys/*]*/);
@@ -76,7 +76,7 @@ DELETE FROM sqllock_jobs WHERE job_key IN (/*[*/:keys/*]*/);
 DELETE r FROM (SELECT run_key FROM sqllock_runs WHERE expire_time = 9223372036854775807 AND job_key IN (/*[*/:keys/*]*/) FOR UPDATE SKIP LOCKED) AS pending
 STRAIGHT_JOIN sqllock_runs AS r FORCE INDEX (PRIMARY) ON r.run_key = pending.run_key;
 
--- name: existing_runs(keys)
+-- name: existing_runs(keys) divisible
 SELECT run_key FROM sqllock_runs WHERE run_key IN (/*[*/:keys/*]*/);
 
 -- name: delete_runs(keys)

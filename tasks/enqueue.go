@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/batch"
+	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
@@ -28,8 +29,10 @@ const (
 )
 
 const (
-	// maxStatement bounds the bytes of one insert, well under MariaDB's packet limit.
+	// maxStatement bounds the bytes of one insert. Under a packet limit, maxPacked does,
+	// which leaves room for the text and for encoding.
 	maxStatement = 4 << 20
+	maxPacked    = stmt.SmallPacket / 4
 	// notifyGap spaces out notifications, whose commits Postgres runs one at a time. An
 	// instance that has had one polls again soon, and so finds the requests in between.
 	notifyGap = 10 * time.Millisecond
@@ -156,6 +159,33 @@ func (q *Queue) submitIn(ctx context.Context, tx sqldb.Tx, rows []insertion) err
 
 // insertBatch commits the rows of calls that came together.
 func (q *Queue) insertBatch(ctx context.Context, calls []*batch.Call[[]insertion]) {
+	var together, alone []*batch.Call[[]insertion]
+	for _, c := range calls {
+		// The server may refuse a row that is over the bound, and that must fail no other call.
+		if slices.ContainsFunc(c.Item, func(r insertion) bool { return r.size() > q.statementBytes() }) {
+			alone = append(alone, c)
+		} else {
+			together = append(together, c)
+		}
+	}
+	if len(together) > 0 {
+		q.commit(ctx, together...)
+	}
+	for _, c := range alone {
+		q.commit(ctx, c)
+	}
+}
+
+func (r insertion) size() int { return len(r.queue) + len(r.key) + len(r.terms) + len(r.payload) }
+
+func (q *Queue) statementBytes() int {
+	if q.store.Dialect().Has(dialect.PacketLimit) {
+		return maxPacked
+	}
+	return maxStatement
+}
+
+func (q *Queue) commit(ctx context.Context, calls ...*batch.Call[[]insertion]) {
 	var rows []insertion
 	for _, c := range calls {
 		rows = append(rows, c.Item...)
@@ -187,9 +217,9 @@ func (q *Queue) split(rows []insertion) (statements [][]insertion) {
 	for chunk := range slices.Chunk(rows, q.listSize()) {
 		from, bytes := 0, 0
 		for i, r := range chunk {
-			size := len(r.queue) + len(r.key) + len(r.payload)
+			size := r.size()
 			n := i + 1 - from // a list is padded with its last row
-			if bytes += size; bytes+size*(stmt.Padded(n)-n) > maxStatement {
+			if bytes += size; n > 1 && bytes+size*(stmt.Padded(n)-n) > q.statementBytes() {
 				statements, from, bytes = append(statements, chunk[from:i]), i, size
 			}
 		}

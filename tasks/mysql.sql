@@ -33,17 +33,17 @@ SELECT * FROM (SELECT 'suspect', task_key, due_time FROM sqllock_tasks FORCE IND
 -- name: lock_state(key)
 SELECT 1 FROM sqllock_tasks WHERE task_key = :key FOR UPDATE;
 
--- name: read_states(keys)
+-- name: read_states(keys) divisible
 SELECT task_key, state, due_time, holder, claim, attempt, memo, size FROM sqllock_tasks FORCE INDEX (PRIMARY) WHERE task_key IN (/*[*/:keys/*]*/);
 
 -- name: read_requests(keys, size)
 SELECT task_key, id, action, request_time, start_time, terms, COALESCE(LENGTH(payload), 0) FROM sqllock_task_requests FORCE INDEX (sqllock_task_requests_key)
 WHERE task_key IN (/*[*/:keys/*]*/) ORDER BY task_key, id LIMIT :size;
 
--- name: read_payloads(keys)
+-- name: read_payloads(keys) divisible
 SELECT task_key, payload FROM sqllock_tasks FORCE INDEX (PRIMARY) WHERE task_key IN (/*[*/:keys/*]*/);
 
--- name: save_states(queue, keys, states, times, expiries, holders, claims, attempts, memos, sizes, sources)
+-- name: save_states(queue, keys, states, times, expiries, holders, claims, attempts, memos, sizes, sources) divisible
 -- A row keeps its payload unless source is a request's id, or size is zero.
 INSERT INTO sqllock_tasks (task_key, queue, state, due_time, expire_time, holder, claim, attempt, memo, size, payload)
 VALUES /*[*/(:keys, :queue, :states, :times, :expiries, :holders, :claims, :attempts, :memos, :sizes,
@@ -53,7 +53,7 @@ ON DUPLICATE KEY UPDATE
     claim = VALUES(claim), attempt = VALUES(attempt), memo = VALUES(memo), size = VALUES(size),
     payload = CASE WHEN VALUES(size) > 0 THEN COALESCE(VALUES(payload), sqllock_tasks.payload) END;
 
--- name: delete_states(keys)
+-- name: delete_states(keys) divisible
 -- With IN, the server scans when most rows match, and waits for those that other kinds have locked.
 DELETE t FROM JSON_TABLE(JSON_ARRAY(/*[*/HEX(:keys)/*]*/), '$[*]' COLUMNS (hex_key VARCHAR(5000) CHARACTER SET ascii PATH '$')) AS gone
 STRAIGHT_JOIN sqllock_tasks AS t FORCE INDEX (PRIMARY) ON t.task_key = UNHEX(gone.hex_key);
@@ -63,7 +63,7 @@ STRAIGHT_JOIN sqllock_tasks AS t FORCE INDEX (PRIMARY) ON t.task_key = UNHEX(gon
 DELETE r FROM JSON_TABLE(JSON_ARRAY(/*[*/:ids/*]*/), '$[*]' COLUMNS (id BIGINT PATH '$')) AS merged
 STRAIGHT_JOIN sqllock_task_requests AS r FORCE INDEX (PRIMARY) ON r.id = merged.id;
 
--- name: orphans(queues)
+-- name: orphans(queues) divisible
 SELECT queue, task_key, holder, claim, attempt, memo, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) - due_time
 FROM sqllock_tasks AS t FORCE INDEX (sqllock_tasks_due) WHERE queue IN (/*[*/:queues/*]*/) AND state = 'running'
   AND COALESCE((SELECT expire_time FROM sqllock_locks WHERE lock_key = t.holder), 0) <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));

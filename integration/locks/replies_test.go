@@ -56,7 +56,7 @@ func TestLostReply(t *testing.T) {
 			lease := acquire(t, c.Locker(t), key, lock.WithTTL(shortTTL))
 			if tg.Strategy != "uniquekey" {
 				// The lock goes with its connection. The other one is idle.
-				await.Until(t, "spare connections have gone back", func() bool { return c.Stats().InUse == 2 })
+				await.Until(t, "spare connections have gone back", func() bool { return c.Stats().InUse == 0 })
 				heartbeat := []byte("SELECT")
 				await.Value(t, network.LoseReply(heartbeat))
 				requireLost(t, lease)

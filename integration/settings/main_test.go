@@ -26,6 +26,7 @@ import (
 	"github.com/sqllock/sqllock/reaper"
 	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/sqldb"
+	"github.com/sqllock/sqllock/tasks"
 	"github.com/sqllock/sqllock/txlock"
 )
 
@@ -86,6 +87,7 @@ func exercise(t *testing.T, tg target.Target) map[string]error {
 	}
 	for name, use := range map[string]feature{
 		"txlock": useTxlock, "election": useElection, "scheduler": useScheduler, "idempotency": useIdempotency, "reaper": useReaper,
+		"tasks": useTasks,
 	} {
 		start(name, "uniquekey", use)
 	}
@@ -199,6 +201,25 @@ func useScheduler(ctx context.Context, c target.Client, l, _ *lock.Locker) error
 		_, err = s.History(ctx, scheduler.Query{Job: "job"})
 	}
 	return errors.Join(err, s.Pause(ctx, "job"))
+}
+
+func useTasks(ctx context.Context, c target.Client, l, _ *lock.Locker) error {
+	if err := l.Do(ctx, "k", nothing); err != nil { // as in useElection
+		return err
+	}
+	q, err := tasks.New(c.Handle, l)
+	if err != nil {
+		return err
+	}
+	reqs := []tasks.Request{{Kind: "k", Key: "own", Payload: []byte(awkwardBytes)}, {Kind: "k", Key: "passed"}}
+	err = errors.Join(q.Enqueue(ctx, reqs[0]), inTx(ctx, c, func(tx *sql.Tx) error { return q.EnqueueIn(ctx, tx, reqs[1]) }))
+	if err == nil {
+		err = workOff(ctx, q, reqs)
+	}
+	if err == nil {
+		_, err = q.Counts(ctx, 10)
+	}
+	return err
 }
 
 func useIdempotency(ctx context.Context, c target.Client, _, _ *lock.Locker) error {

@@ -115,6 +115,11 @@ func walk(t *testing.T, kind servers.Kind) {
 		})
 	}
 
+	t.Run("small packets", func(t *testing.T) {
+		setGlobal(t, tg, "max_allowed_packet = 1048576")
+		smallPackets(t, target.On(t, "uniquekey", s))
+	})
+
 	for _, setting := range []string{"binlog_format = STATEMENT", "max_prepared_stmt_count = 0"} {
 		name, _, _ := strings.Cut(setting, " ")
 		t.Run(name, func(t *testing.T) {

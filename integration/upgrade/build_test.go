@@ -1,5 +1,5 @@
-// Package upgrade runs processes of the released commit beside today's, on today's
-// schema. Both are the program in testdata/worker, which lists its commands.
+// Package upgrade reads what each release has stored, and runs processes of the last one
+// beside today's. All are the program in testdata/worker, which lists its commands.
 package upgrade
 
 import (
@@ -15,19 +15,27 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-const releasedCommit = "7cccf46df9eac5ad5db91bfe3a5faa97c1e15e49"
-
-// A build is one of the worker's two binaries.
+// A build is one of the worker's binaries.
 type build string
 
 const (
+	first    build = "first"
 	released build = "released"
 	current  build = "current"
 )
 
+var releases = map[build]struct {
+	commit, schema string
+	// lacks has the endings of the worker's files that need a later API.
+	lacks []string
+}{
+	first:    {"7cccf46df9eac5ad5db91bfe3a5faa97c1e15e49", "9", []string{"_schema16.go", "_current.go"}},
+	released: {"408be79b1a32451c973f6b1031d2e983b8dc3ab0", "16", []string{"_current.go"}},
+}
+
 const repository = "../.."
 
-var errNoHistory = errors.New("the released commit " + releasedCommit[:7] + " is not in git's history (in a shallow clone, run git fetch --unshallow)")
+var errNoHistory = errors.New("a released commit is not in git's history (in a shallow clone, run git fetch --unshallow)")
 
 var (
 	binaries string // their folder
@@ -40,22 +48,28 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer os.RemoveAll(binaries)
-	buildErr = buildBoth()
+	buildErr = buildAll()
 	m.Run()
 }
 
-func buildBoth() error {
-	archive, tree := filepath.Join(binaries, "tree.tar"), filepath.Join(binaries, "tree")
-	if err := run(repository, "git", "archive", "--prefix=tree/", "--output="+archive, releasedCommit); err != nil {
+func buildAll() error {
+	var group errgroup.Group
+	for b := range releases {
+		group.Go(b.compileRelease)
+	}
+	group.Go(func() error { return current.compile(repository) })
+	return group.Wait()
+}
+
+func (b build) compileRelease() error {
+	archive, tree := b.path()+".tar", string(b)+"-tree"
+	if err := run(repository, "git", "archive", "--prefix="+tree+"/", "--output="+archive, releases[b].commit); err != nil {
 		return fmt.Errorf("%w: %w", errNoHistory, err)
 	}
 	if err := run(binaries, "tar", "-xf", archive); err != nil {
 		return err
 	}
-	var group errgroup.Group
-	group.Go(func() error { return released.compile(tree) })
-	group.Go(func() error { return current.compile(repository) })
-	return group.Wait()
+	return b.compile(filepath.Join(binaries, tree))
 }
 
 func (b build) path() string { return filepath.Join(binaries, string(b)) }
@@ -70,10 +84,14 @@ func (b build) compile(tree string) error {
 	if err != nil {
 		return err
 	}
-	if b == released {
-		files = slices.DeleteFunc(files, func(file string) bool { return strings.HasSuffix(file, "_current.go") })
+	for _, ending := range releases[b].lacks {
+		files = slices.DeleteFunc(files, func(file string) bool { return strings.HasSuffix(file, ending) })
 	}
-	return run(tree, "go", append([]string{"build", "-ldflags=-w", "-o", b.path()}, files...)...)
+	args := []string{"build", "-ldflags=-s", "-o", b.path()}
+	if b != current { // a release is compiled afresh each time, which is quicker without optimising
+		args = append(args, "-gcflags=github.com/sqllock/sqllock/...=-N -l -dwarf=false")
+	}
+	return run(tree, "go", append(args, files...)...)
 }
 
 func run(dir, program string, args ...string) error {

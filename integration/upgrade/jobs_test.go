@@ -28,7 +28,7 @@ func (w *worker) awaitOutcome(job, outcome string) {
 }
 
 func TestJobsAndHistoryAreReadBack(t *testing.T) {
-	eachSite(t, everyDatabase, func(t *testing.T, s *site) {
+	eachRelease(t, func(t *testing.T, s *site) {
 		jobs := map[string]string{
 			"plain": "plain " + everySecond, "tx": "tx " + everySecond, "paused": "plain " + everySecond,
 			"failing": "failing " + leapDay, "requested": "plain " + leapDay,
@@ -47,6 +47,9 @@ func TestJobsAndHistoryAreReadBack(t *testing.T) {
 			return all
 		}
 
+		if s.old.build == first {
+			s.old.do("add", "bygone", "plain", "0 0 9 ? 2 2") // a spec that no later release accepts
+		}
 		start(s.old)
 		for _, name := range []string{"plain", "tx", "paused"} {
 			s.old.awaitOutcome(name, "succeeded")
@@ -57,21 +60,45 @@ func TestJobsAndHistoryAreReadBack(t *testing.T) {
 		s.old.do("pause", "paused")
 		s.old.do("run-now", "requested")
 		before, runsBeforePause := stored(s.old), s.effects("paused@%")
+		require.Equal(t, s.old.build == first, strings.Contains(before[""], "bygone"))
 
 		today := s.upgrade()
 		require.Equal(t, before, stored(today))
-		require.Equal(t, before, stored(s.old))
 
 		start(today)
 		today.awaitOutcome("requested", "succeeded")
 		s.awaitRuns("plain", 1)
 		s.awaitRuns("tx", 1)
 		require.Equal(t, runsBeforePause, s.effects("paused@%"))
-		s.old.do("resume", "paused")
+		today.do("resume", "paused")
 		today.awaitOutcome("paused", "paused")
 		today.do("stop")
 		s.requireNothingRanTwice()
-		require.Equal(t, stored(today), stored(s.old), "the release reads what today's build wrote")
+		if s.old.build == released {
+			require.Equal(t, stored(today), stored(s.old), "the release reads what today's build wrote")
+		}
+	})
+}
+
+func TestStoredSchedulesAreReadBack(t *testing.T) {
+	eachSite(t, everyDatabase, func(t *testing.T, s *site) {
+		s.old.do("schedule", "often", "année", everySecond)
+		s.old.do("schedule", "seldom", "leap", leapDay)
+		s.old.do("run-now", "seldom")
+		before := s.old.do("schedules")
+		require.Contains(t, before, `kind=stored arg="année"`)
+
+		today := s.upgrade()
+		today.expect(before, "schedules")
+		today.do("handle-stored")
+		today.do("start")
+		s.awaitEffects("leap@%", 1)
+		s.awaitEffects("année@%", 1)
+		s.old.do("schedule", "often", "changed", everySecond)
+		s.awaitEffects("changed@%", 1)
+		today.do("stop")
+		s.requireNothingRanTwice()
+		s.old.expect(today.do("schedules"), "schedules")
 	})
 }
 

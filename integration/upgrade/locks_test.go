@@ -41,7 +41,7 @@ func TestLocksAreHeldThroughTheMigration(t *testing.T) {
 		require.Greater(t, next, token)
 		today.do("release", "next")
 
-		// A released process that restarts finds a schema that is newer than it knows.
+		// A released process that restarts may find a schema that is newer than it knows.
 		restarted := s.start(released)
 		restarted.do("migrate")
 		restarted.do("acquire", "last", "exclusive")
@@ -72,7 +72,6 @@ func TestModesExclude(t *testing.T) {
 	})
 }
 
-// The two builds spell the keys of their tickets differently.
 func TestFairCallersKeepTheirOrder(t *testing.T) {
 	eachSite(t, everyStrategy, func(t *testing.T, s *site) {
 		s.bothWays(func(a, b *worker) {

@@ -21,14 +21,16 @@ func replayOf(t *testing.T, answer string) string {
 	return "replayed " + response
 }
 
-func TestResponsesAreReadBack(t *testing.T) {
-	eachSite(t, everyDatabase, func(t *testing.T, s *site) {
+func TestResponsesAndTokensAreReadBack(t *testing.T) {
+	eachRelease(t, func(t *testing.T, s *site) {
 		replays := map[string]string{}
 		for _, way := range ways {
 			replays[way] = replayOf(t, s.old.do("request", way, way, "order"))
 		}
 		s.old.expect("declined", "request", "Do", "failed", "fail")
-		s.old.kill()
+		s.old.do("acquire", "lease", "k")
+		token := s.old.number("token", "lease")
+		s.old.do("release", "lease")
 
 		today := s.upgrade()
 		for _, way := range ways {
@@ -37,6 +39,17 @@ func TestResponsesAreReadBack(t *testing.T) {
 		}
 		today.expect("unknown-outcome", "request", "Do", "failed", "fail")
 		require.Equal(t, len(ways), s.effects("%"))
+		today.do("acquire", "lease", "k")
+		require.Greater(t, today.number("token", "lease"), token)
+
+		listed := today.do("unsettled")
+		require.Regexp(t, "^[0-9a-f]{64} false\n$", listed)
+		today.do("settle", listed[:64], "receipt")
+		today.expect("", "unsettled")
+		today.expect("replayed receipt", "request", "Do", "failed", "fail")
+		if s.old.build == released {
+			s.old.expect("replayed receipt", "request", "Do", "failed", "fail")
+		}
 	})
 }
 
@@ -78,7 +91,7 @@ func TestRacingRequestsRunOnce(t *testing.T) {
 	})
 }
 
-// The release shows no sign of life, so its slow transaction looks like a frozen one.
+// Today's build must know the release's signs of life from a frozen transaction's silence.
 func TestAReleasedSlowTransactionIsNeverEnded(t *testing.T) {
 	eachSite(t, target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB), func(t *testing.T, s *site) {
 		today := s.upgrade()
@@ -88,19 +101,5 @@ func TestAReleasedSlowTransactionIsNeverEnded(t *testing.T) {
 		s.old.do("proceed")
 		today.expect(replayOf(t, slow.wait()), "request", "DoTx", "slow", "stall")
 		require.Equal(t, 1, s.effects("slow"))
-	})
-}
-
-func TestAReleasedUnknownOutcomeIsListedAndSettled(t *testing.T) {
-	eachSite(t, everyDatabase, func(t *testing.T, s *site) {
-		s.old.expect("declined", "request", "Do", "failed", "fail")
-		today := s.upgrade()
-		listed := today.do("unsettled")
-		require.Regexp(t, "^[0-9a-f]{64} false\n$", listed)
-
-		today.do("settle", listed[:64], "receipt")
-		today.expect("", "unsettled")
-		today.expect("replayed receipt", "request", "Do", "failed", "fail")
-		s.old.expect("replayed receipt", "request", "Do", "failed", "fail")
 	})
 }

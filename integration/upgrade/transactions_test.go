@@ -14,13 +14,10 @@ import (
 // moment is time enough for a call that is not blocked to show it.
 const moment = 300 * time.Millisecond
 
-func TestReleasedGuardTakesTurnsWithLock(t *testing.T)    { takeTurns(t, everyStrategy, "txlock") }
-func TestReleasedGuardTakesTurnsWithTryLock(t *testing.T) { takeTurns(t, everyDatabase, "try-txlock") }
-
 // A guard ends the sessions of former holders once it has waited for a TTL. It
-// must not take a txlock, which the release does not know, for one of them.
-func takeTurns(t *testing.T, pairs []target.Pair, command string) {
-	eachSite(t, pairs, func(t *testing.T, s *site) {
+// must not take a txlock for one of them.
+func TestReleasedGuardTakesTurnsWithTxlock(t *testing.T) {
+	eachSite(t, everyDatabase, func(t *testing.T, s *site) {
 		ttl, blocked := 3*time.Second, 4500*time.Millisecond
 		if s.Kind == target.SQLite { // it has no sessions to end, and a transaction blocks renewals
 			ttl, blocked = time.Minute, moment
@@ -28,7 +25,7 @@ func takeTurns(t *testing.T, pairs []target.Pair, command string) {
 		today := s.upgrade()
 		s.old.do("acquire", "lease", "k", ttl.String())
 
-		today.expect("0", command, "first", "k")
+		today.expect("0", "txlock", "first", "k")
 		guard := s.old.begin("guard", "second", "lease")
 		guard.staysBlocked(blocked)
 		today.do("commit", "first")
@@ -39,6 +36,25 @@ func takeTurns(t *testing.T, pairs []target.Pair, command string) {
 		s.old.do("commit", "second")
 		require.Equal(t, "2", txlock.wait(), "commits that the locked transaction saw")
 		today.do("commit", "third")
+	})
+}
+
+func TestTxlocksExclude(t *testing.T) {
+	eachSite(t, everyDatabase, func(t *testing.T, s *site) {
+		s.bothWays(func(holder, other *worker) {
+			for _, command := range []string{"txlock", "try-txlock"} {
+				before := s.effects("%")
+				holder.do(command, "tx", "k")
+				if command == "txlock" && s.Kind != target.SQLite { // there a try waits for the one writer
+					other.expect("busy", "try-txlock", "tx", "k")
+				}
+				waiter := other.begin("txlock", "tx", "k")
+				waiter.staysBlocked(moment)
+				holder.do("commit", "tx")
+				require.Equal(t, fmt.Sprint(before+1), waiter.wait(), "commits that the waiter saw")
+				other.do("commit", "tx")
+			}
+		})
 	})
 }
 

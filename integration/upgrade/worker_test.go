@@ -24,9 +24,9 @@ import (
 )
 
 var (
-	kinds         = []servers.Kind{servers.Postgres, servers.MySQL, servers.MariaDB, target.SQLite}
-	everyStrategy = target.Pairs(kinds...)
-	everyDatabase = target.Databases(kinds...)
+	everyDatabase = target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB, target.SQLite)
+	// What two builds must agree on is the same on MariaDB as on MySQL, so it gets one strategy.
+	everyStrategy = append(target.Pairs(servers.Postgres, servers.MySQL, target.SQLite), target.Databases(servers.MariaDB)...)
 )
 
 // A site is one database, with a released worker that has created its tables.
@@ -38,18 +38,31 @@ type site struct {
 	old    *worker
 }
 
+// eachSite starts from the last release.
 func eachSite(t *testing.T, pairs []target.Pair, test func(*testing.T, *site)) {
+	t.Parallel()
+	sitesOf(t, released, pairs, test)
+}
+
+// eachRelease is for stored data. Only the last release may go on running after the upgrade.
+func eachRelease(t *testing.T, test func(*testing.T, *site)) {
+	t.Parallel()
+	for b := range releases {
+		sitesOf(t, b, everyDatabase, test)
+	}
+}
+
+func sitesOf(t *testing.T, b build, pairs []target.Pair, test func(*testing.T, *site)) {
 	if errors.Is(buildErr, errNoHistory) {
 		servers.Unavailable(t, buildErr.Error())
 	}
 	require.NoError(t, buildErr)
-	t.Parallel()
 	for _, pair := range pairs {
-		t.Run(pair.String(), func(t *testing.T) {
+		t.Run(string(b)+"/"+pair.String(), func(t *testing.T) {
 			t.Parallel()
 			s := &site{Target: target.Empty(t, pair), t: t, folder: t.TempDir()}
-			s.old = s.start(released)
-			require.Equal(t, "9", s.old.do("migrate"), "the released schema's version")
+			s.old = s.start(b)
+			require.Equal(t, releases[b].schema, s.old.do("migrate"), "the released schema's version")
 			s.client = s.Connect(t)
 			s.client.MustExec(t, "CREATE TABLE effects (name varchar(100), build varchar(10))")
 			test(t, s)

@@ -42,6 +42,11 @@ const (
 	Functions
 	// DriverPrepares means that the driver has its own cache of prepared statements.
 	DriverPrepares
+	// ConvertsParameters means that the server takes every parameter for text, and
+	// converts it to the connection's character set.
+	ConvertsParameters
+	// PacketLimit means that a statement over a size, which may be 1 MB, ends the connection.
+	PacketLimit
 
 	// ErrorsAbort means that any failed statement, a lock timeout too, aborts its transaction.
 	ErrorsAbort
@@ -81,7 +86,7 @@ var dialects = map[Dialect]struct {
 	Postgres: {"postgres", Sessions | Arrays | TransactionalDDL | Schemas | Functions | DriverPrepares | ErrorsAbort | LockTable | PredicateLocks |
 		Notifications | Vacuum},
 	MySQL: {"mysql", Sessions | InsertID | SessionLimits | NamedLocks | DirtyReads | SilentSnapshots | ReadsMayLock | GapLocks |
-		Clusters | Binlog},
+		Clusters | Binlog | ConvertsParameters | PacketLimit},
 	SQLite: {"sqlite", SingleWriter | TransactionalDDL},
 }
 

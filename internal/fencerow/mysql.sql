@@ -61,5 +61,5 @@ SELECT @@innodb_lock_wait_timeout, @@innodb_rollback_on_timeout, NULL;
 -- name: set_wait_limit(seconds)
 SET innodb_lock_wait_timeout = :seconds;
 
--- name: versions(keys)
+-- name: versions(keys) divisible
 SELECT lock_key, expire_time FROM sqllock_fences WHERE lock_key IN (/*[*/:keys/*]*/);

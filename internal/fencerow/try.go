@@ -116,7 +116,7 @@ func (t Tx) tryWithShortLimit(ctx context.Context, k row, unchanged bool) error 
 	var own int64
 	var undoesAll bool
 	socket := store.NewSocketFinder(t.Querier)
-	if err := t.Query(ctx, readLimit, store.Into(&own, &undoesAll, socket)); err != nil {
+	if err := socket.Query(ctx, readLimit, store.Into(&own, &undoesAll, socket)); err != nil {
 		return err
 	}
 	if undoesAll {

@@ -33,7 +33,7 @@ ON DUPLICATE KEY UPDATE
     acquire_time = IF(expire_time <= VALUES(acquire_time), VALUES(acquire_time), acquire_time),
     expire_time  = IF(expire_time <= VALUES(acquire_time), VALUES(expire_time), expire_time);
 
--- name: renew(keys, owners, ttl)
+-- name: renew(keys, owners, ttl) divisible
 UPDATE (SELECT DISTINCT lock_key FROM sqllock_locks FORCE INDEX (PRIMARY)
         WHERE lock_key IN (/*[*/:keys/*]*/) AND owner IN (/*[*/:owners/*]*/)
           AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
@@ -41,7 +41,7 @@ UPDATE (SELECT DISTINCT lock_key FROM sqllock_locks FORCE INDEX (PRIMARY)
 STRAIGHT_JOIN sqllock_locks AS l FORCE INDEX (PRIMARY) ON l.lock_key = mine.lock_key
 SET l.expire_time = GREATEST(l.expire_time, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :ttl);
 
--- name: drop(keys, owners)
+-- name: drop(keys, owners) divisible
 -- The row stays for the reaper: inserting and deleting one key deadlocks InnoDB.
 UPDATE (SELECT DISTINCT lock_key FROM sqllock_locks FORCE INDEX (PRIMARY)
         WHERE lock_key IN (/*[*/:keys/*]*/) AND owner IN (/*[*/:owners/*]*/) AND expire_time <> 0
@@ -49,7 +49,7 @@ UPDATE (SELECT DISTINCT lock_key FROM sqllock_locks FORCE INDEX (PRIMARY)
 STRAIGHT_JOIN sqllock_locks AS l FORCE INDEX (PRIMARY) ON l.lock_key = mine.lock_key
 SET l.expire_time = 0;
 
--- name: inspect(keys)
+-- name: inspect(keys) divisible
 SELECT lock_key, owner, holder, acquire_time, expire_time, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
 FROM sqllock_locks FORCE INDEX (PRIMARY) WHERE lock_key IN (/*[*/:keys/*]*/);
 
@@ -66,7 +66,7 @@ WHERE lock_key > :after AND lock_key < :before AND expire_time > TIMESTAMPDIFF(M
 SELECT EXISTS (SELECT 1 FROM sqllock_locks WHERE lock_key > :after AND lock_key < :before
                AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)));
 
--- name: held_among(keys)
+-- name: held_among(keys) divisible
 -- A readers' marker is left out, as there may be no reader behind it.
 SELECT lock_key FROM sqllock_locks WHERE lock_key IN (/*[*/:keys/*]*/)
   AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) AND expire_time < 9223372036854775807;
@@ -85,7 +85,7 @@ FROM (SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) AS now,
              (SELECT acquire_time FROM sqllock_locks WHERE lock_key = :own
                 AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))) AS own) AS ticket;
 
--- name: erase(keys, owners)
+-- name: erase(keys, owners) divisible
 DELETE l FROM (SELECT DISTINCT lock_key FROM sqllock_locks FORCE INDEX (PRIMARY)
                WHERE lock_key IN (/*[*/:keys/*]*/) AND owner IN (/*[*/:owners/*]*/) FOR UPDATE SKIP LOCKED) AS mine
 STRAIGHT_JOIN sqllock_locks AS l FORCE INDEX (PRIMARY) ON l.lock_key = mine.lock_key;

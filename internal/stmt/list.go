@@ -11,6 +11,7 @@ import (
 type List interface {
 	length() int
 	at(i int) any
+	slice(from, to int) List
 	// array is the Postgres text form, which every driver can send.
 	array() string
 }
@@ -31,8 +32,9 @@ func Padded(n int) int {
 	return (n + step - 1) / step * step
 }
 
-func (l Bytes) length() int  { return len(l) }
-func (l Bytes) at(i int) any { return []byte(l[i]) }
+func (l Bytes) length() int             { return len(l) }
+func (l Bytes) at(i int) any            { return []byte(l[i]) }
+func (l Bytes) slice(from, to int) List { return l[from:to] }
 func (l Bytes) array() string {
 	return array(l, 2*size(l)+6*len(l), func(b []byte, s string) []byte {
 		return append(hex.AppendEncode(append(b, `"\\x`...), []byte(s)), '"')
@@ -41,16 +43,18 @@ func (l Bytes) array() string {
 
 var quoted = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-func (l Texts) length() int  { return len(l) }
-func (l Texts) at(i int) any { return l[i] }
+func (l Texts) length() int             { return len(l) }
+func (l Texts) at(i int) any            { return l[i] }
+func (l Texts) slice(from, to int) List { return l[from:to] }
 func (l Texts) array() string {
 	return array(l, size(l)+3*len(l), func(b []byte, s string) []byte {
 		return append(append(append(b, '"'), quoted.Replace(s)...), '"')
 	})
 }
 
-func (l Ints) length() int  { return len(l) }
-func (l Ints) at(i int) any { return l[i] }
+func (l Ints) length() int             { return len(l) }
+func (l Ints) at(i int) any            { return l[i] }
+func (l Ints) slice(from, to int) List { return l[from:to] }
 func (l Ints) array() string {
 	return array(l, 17*len(l), func(b []byte, n int64) []byte { return strconv.AppendInt(b, n, 10) })
 }

@@ -10,6 +10,9 @@
 // /*[*/ and /*]*/ is repeated for each element, with commas between. A
 // statement named renew_one, if there is one, stands in for lists of one element.
 //
+// The word "divisible" after the parentheses says that running the statement on each
+// part of its lists in turn does the same as running it once; see [Statement.Halves].
+//
 // Tables and functions are named without a schema; [Schema.Qualify] adds one.
 package stmt
 
@@ -35,9 +38,16 @@ type Statement struct {
 }
 
 type form struct {
-	text   string
-	params []string
-	bound  sync.Map // list length → *binding
+	text      string
+	params    []string
+	divisible bool
+	bound     sync.Map // shape → *binding
+}
+
+// A shape is all that a statement's text takes from its arguments.
+type shape struct {
+	length  int // of the lists
+	encoded argSet
 }
 
 // A binding is SQL with placeholders, and where each one's value comes from.
@@ -49,7 +59,7 @@ type binding struct {
 type slot struct{ arg, element int }
 
 var (
-	header = regexp.MustCompile(`^-- name: (\w+)\(([\w, ]*)\)\r?\n?$`)
+	header = regexp.MustCompile(`^-- name: (\w+)\(([\w, ]*)\)( divisible)?\r?\n?$`)
 	// A cast matches too, so that "::text" is not taken for ":text".
 	param  = regexp.MustCompile(`::?[a-z]\w*`)
 	repeat = regexp.MustCompile(`(?s)/\*\[\*/(.*?)/\*\]\*/`)
@@ -90,7 +100,7 @@ func Read(files fs.FS) (all Set) {
 					all = append(all, s)
 				}
 				text := strings.TrimSpace(string(section.body))
-				s.forms[d] = &form{text: strings.TrimSuffix(text, ";"), params: strings.Split(section.params, ", ")}
+				s.forms[d] = &form{text: strings.TrimSuffix(text, ";"), params: strings.Split(section.params, ", "), divisible: section.divisible}
 				s.usesTables = s.usesTables || strings.Contains(text, "sqllock_")
 			}
 		}
@@ -104,6 +114,7 @@ func Read(files fs.FS) (all Set) {
 // A section is a statement as a file has it, without its comment lines.
 type section struct {
 	name, params string
+	divisible    bool
 	body         []byte
 }
 
@@ -113,7 +124,7 @@ func split(file string) (all []section) {
 	for line := range strings.Lines(file) {
 		if strings.HasPrefix(strings.TrimSpace(line), "--") {
 			if h := header.FindStringSubmatch(line); h != nil {
-				all = append(all, section{name: h[1], params: h[2]})
+				all = append(all, section{name: h[1], params: h[2], divisible: h[3] != ""})
 			}
 		} else if len(all) > 0 {
 			last := &all[len(all)-1]
@@ -161,7 +172,7 @@ func (s *Statement) Takes(d dialect.Dialect, param string) bool {
 func (s *Statement) UsesTables() bool { return s.usesTables }
 
 // Text returns the SQL of a statement that has no list.
-func (s *Statement) Text(d dialect.Dialect) string { return s.forms[d].bind(d, 1).sql }
+func (s *Statement) Text(d dialect.Dialect) string { return s.forms[d].bind(d, shape{length: 1}).sql }
 
 // Bind returns the statement's text and its arguments in placeholder order.
 // Lists must have one length, above zero. Outside Postgres they are padded with
@@ -180,9 +191,10 @@ func (s *Statement) Bind(d dialect.Dialect, args ...any) (string, []any) {
 			n = Padded(l.length())
 		}
 	}
-	cached, ok := f.bound.Load(n)
+	sh := shape{n, toEncode(d, args)}
+	cached, ok := f.bound.Load(sh)
 	if !ok {
-		cached, _ = f.bound.LoadOrStore(n, f.bind(d, n))
+		cached, _ = f.bound.LoadOrStore(sh, f.bind(d, sh))
 	}
 	b := cached.(*binding)
 
@@ -196,11 +208,14 @@ func (s *Statement) Bind(d dialect.Dialect, args ...any) (string, []any) {
 		default:
 			values[i] = l.at(min(at.element, l.length()-1))
 		}
+		if sh.encoded.has(at.arg) {
+			values[i] = encode(values[i])
+		}
 	}
 	return b.sql, values
 }
 
-func (f *form) bind(d dialect.Dialect, n int) *binding {
+func (f *form) bind(d dialect.Dialect, sh shape) *binding {
 	b := &binding{}
 	var sql strings.Builder
 	write := func(text string, element int) {
@@ -211,6 +226,9 @@ func (f *form) bind(d dialect.Dialect, n int) *binding {
 			}
 			if !d.Has(dialect.Arrays) {
 				b.slots = append(b.slots, at)
+				if sh.encoded.has(at.arg) {
+					return decoded
+				}
 				return "?"
 			}
 			if !slices.Contains(b.slots, at) {
@@ -222,7 +240,7 @@ func (f *form) bind(d dialect.Dialect, n int) *binding {
 	from := 0
 	for _, m := range repeat.FindAllStringSubmatchIndex(f.text, -1) {
 		write(f.text[from:m[0]], 0)
-		for i := range n {
+		for i := range sh.length {
 			if i > 0 {
 				sql.WriteByte(',')
 			}

@@ -48,33 +48,39 @@ type Conn struct {
 // Exec implements Querier. A statement without arguments is never prepared,
 // and on Postgres may be several.
 func (c *Conn) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Result, error) {
+	b := c.pool.bind(st, c.schema, args, c.Direct)
+	if b.halves != nil {
+		return b.execHalves(ctx, c, st)
+	}
 	ctx = c.limit(ctx)
 	call, stop := c.watch(ctx)
-	text, values := c.pool.bind(st, c.schema, args, c.Direct)
 	var r sql.Result
-	prepared, err := c.prepare(call, text, values)
+	prepared, err := c.prepare(call, b.text, b.values)
 	if prepared != nil {
-		r, err = prepared.ExecContext(call, values...)
+		r, err = prepared.ExecContext(call, b.values...)
 	} else if err == nil {
-		r, err = c.raw.ExecContext(call, text, values...)
+		r, err = c.raw.ExecContext(call, b.text, b.values...)
 	}
 	out, err := result(c.pool.backend.Dialect, r, err)
-	return out, c.explain(ctx, stop(err))
+	return out, b.blameSize(ctx, c.explain(ctx, stop(err)))
 }
 
 // Query implements Querier.
 func (c *Conn) Query(ctx context.Context, st *stmt.Statement, each func(Scan) error, args ...any) error {
+	b := c.pool.bind(st, c.schema, args, c.Direct)
+	if b.halves != nil {
+		return b.queryHalves(ctx, c, st, each)
+	}
 	ctx = c.limit(ctx)
 	call, stop := c.watch(ctx)
-	text, values := c.pool.bind(st, c.schema, args, c.Direct)
 	var rows *sql.Rows
-	prepared, err := c.prepare(call, text, values)
+	prepared, err := c.prepare(call, b.text, b.values)
 	if prepared != nil {
-		rows, err = prepared.QueryContext(call, values...)
+		rows, err = prepared.QueryContext(call, b.values...)
 	} else if err == nil {
-		rows, err = c.raw.QueryContext(call, text, values...)
+		rows, err = c.raw.QueryContext(call, b.text, b.values...)
 	}
-	return c.explain(ctx, stop(eachRow(rows, err, each)))
+	return b.blameSize(ctx, c.explain(ctx, stop(eachRow(rows, err, each))))
 }
 
 func (c *Conn) prepare(ctx context.Context, text string, values []any) (*sql.Stmt, error) {

@@ -5,10 +5,10 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"reflect"
 	"strings"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/lock/driver"
 )
 
 // A Handle is embedded in sqldb.DB, so that other packages can reach the store
@@ -70,13 +70,23 @@ func CheckPool(db *sql.DB, d dialect.Dialect) error {
 	if db == nil {
 		return fmt.Errorf("sqllock: %s was given a nil pool", constructors[d])
 	}
-	pkg := reflect.Indirect(reflect.ValueOf(db.Driver())).Type().PkgPath()
+	pkg := packageOf(DriverOf(db))
 	for _, known := range drivers {
 		if strings.HasPrefix(pkg, known.pkg) && known.dialect != d {
 			return fmt.Errorf("sqllock: %s was given a pool of the driver %s; use %s", constructors[d], pkg, constructors[known.dialect])
 		}
 	}
-	return nil
+	return checkDriver(db)
+}
+
+// checkDriver refuses bun's driver. It writes arguments into the text by its own rules,
+// and by default gives up on any answer, and so on any wait for a lock, after ten seconds.
+func checkDriver(db *sql.DB) error {
+	if packageOf(DriverOf(db)) != "github.com/uptrace/bun/driver/pgdriver" {
+		return nil
+	}
+	return fmt.Errorf(`%w: bun's pgdriver is not supported; import github.com/jackc/pgx/v5/stdlib, open the pool with sql.Open("pgx", url), `+
+		"and give it to both bun.NewDB and pgdb.New", driver.ErrUnsupported)
 }
 
 // Mistake returns what is wrong with the handle itself, if anything.

@@ -1,7 +1,8 @@
 -- MySQL alone reads /*!80000 ... */, and MariaDB alone /*M! ... */.
 
 -- name: probe_version()
-SELECT @@version;
+-- The second column is false for UTF-16 and its kin, and for swe7.
+SELECT @@version, HEX('a@') = '6140';
 
 -- name: probe()
 -- Aurora's readers have innodb_read_only without read_only.

@@ -2,7 +2,7 @@
 -- pooler every statement has to be right under the application's defaults.
 
 -- name: probe_version()
-SELECT version();
+SELECT version(), true;
 
 -- name: probe(pid)
 -- transaction_read_only is on in recovery, and with default_transaction_read_only.

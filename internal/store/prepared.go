@@ -30,12 +30,8 @@ func newPreparedSet() *preparedSet {
 
 // preparedIn returns a statement for tx, or nil. Preparing takes a connection, which a
 // transaction must not wait for, so that happens in the background for later calls.
-func (p *pool) preparedIn(ctx context.Context, in Execer, text string) *sql.Stmt {
-	tx, ok := in.(*sql.Tx)
-	if !ok || p.backend.Dialect.Has(dialect.DriverPrepares) { // pgx has its own cache, and a pooler forbids one
-		return nil
-	}
-	if db, _ := Field[*sql.DB](tx); db != p.backend.DB {
+func (p *pool) preparedIn(ctx context.Context, tx *sql.Tx, text string) *sql.Stmt {
+	if p.backend.Dialect.Has(dialect.DriverPrepares) { // pgx has its own cache, and a pooler forbids one
 		return nil
 	}
 	set := p.prepared

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/stmt"
@@ -89,13 +90,15 @@ type Execer interface {
 
 // In runs statements in a caller's transaction.
 func (s *Store) In(tx Execer) Querier {
-	direct := s.KnownDirect()
-	// A wrapper, such as GORM's, may prepare whatever it is given, and would count
-	// our request not to as one argument too many.
-	if inner := Unwrapped(tx); inner != nil && !direct && s.pool.backend.Unprepared != nil {
-		tx = inner
+	f := foreign{store: s, pool: s.pool, tx: bypassORM(tx), mayPrepare: s.KnownDirect(), mistake: s.mistake}
+	if plain, ok := f.tx.(*sql.Tx); ok && f.mistake == nil {
+		db := poolOf(plain)
+		f.onOurPool = db != nil && db == s.pool.backend.DB
+		if db != nil && !f.onOurPool {
+			f.mistake = checkDriver(db)
+		}
 	}
-	return foreign{s, s.pool, tx, direct}
+	return f
 }
 
 // A SQLTx is a transaction of database/sql, or a wrapper of one.
@@ -113,61 +116,86 @@ type foreign struct {
 	pool       *pool
 	tx         Execer
 	mayPrepare bool
+	onOurPool  bool            // tx is a *sql.Tx that is known to be from the handle's *sql.DB
+	mistake    error           // why tx cannot be used at all
+	onRows     func(*sql.Rows) // if set, it is shown the rows of each query
 }
 
 func (f foreign) Exec(ctx context.Context, st *stmt.Statement, args ...any) (Result, error) {
 	if err := f.admit(ctx, st); err != nil {
 		return Result{}, err
 	}
-	text, values := f.pool.bind(st, f.store.schema, args, f.mayPrepare)
-	var r sql.Result
-	var err error
-	call := f.pool.forDriver(ctx)
-	if prepared := f.prepared(call, text, values); prepared != nil {
-		r, err = prepared.ExecContext(call, values...)
-	} else {
-		r, err = f.tx.ExecContext(call, text, values...)
+	b := f.pool.bind(st, f.store.schema, args, f.mayPrepare)
+	if b.halves != nil {
+		return b.execHalves(ctx, f, st)
+	}
+	r, err := f.exec(f.pool.forDriver(ctx), b)
+	if f.preparesAnyway(err) {
+		f.mayPrepare = true
+		return f.Exec(ctx, st, args...)
 	}
 	out, err := result(f.pool.backend.Dialect, r, err)
-	return out, f.pool.explain(ctx, err)
+	return out, b.blameSize(ctx, f.pool.explain(ctx, err))
+}
+
+func (f foreign) exec(ctx context.Context, b bound) (sql.Result, error) {
+	if prepared := f.prepared(ctx, b); prepared != nil {
+		return prepared.ExecContext(ctx, b.values...)
+	}
+	return f.tx.ExecContext(ctx, b.text, b.values...)
 }
 
 func (f foreign) Query(ctx context.Context, st *stmt.Statement, each func(Scan) error, args ...any) error {
 	if err := f.admit(ctx, st); err != nil {
 		return err
 	}
-	text, values := f.pool.bind(st, f.store.schema, args, f.mayPrepare)
-	call := f.pool.forDriver(ctx)
-	if prepared := f.prepared(call, text, values); prepared != nil {
-		rows, err := prepared.QueryContext(call, values...)
-		return f.pool.explain(ctx, eachRow(rows, err, each))
+	b := f.pool.bind(st, f.store.schema, args, f.mayPrepare)
+	if b.halves != nil {
+		return b.queryHalves(ctx, f, st, each)
 	}
+	var err error
 	switch tx := f.tx.(type) {
 	case SQLTx:
-		rows, err := tx.QueryContext(call, text, values...)
-		return f.pool.explain(ctx, eachRow(rows, err, each))
+		err = f.query(f.pool.forDriver(ctx), tx, b, each)
 	case NativeTx:
-		return f.pool.explain(ctx, tx.QueryEach(call, text, each, values...))
+		err = tx.QueryEach(f.pool.forDriver(ctx), b.text, each, b.values...)
+	default:
+		return fmt.Errorf("%w: the transaction, a %T, has no QueryContext method; pass the *sql.Tx inside it", errNoQueries, f.tx)
 	}
-	return fmt.Errorf("%w: the transaction, a %T, has no QueryContext method; pass the *sql.Tx inside it", errNoQueries, f.tx)
+	if f.preparesAnyway(err) {
+		f.mayPrepare = true
+		return f.Query(ctx, st, each, args...)
+	}
+	return b.blameSize(ctx, f.pool.explain(ctx, err))
+}
+
+func (f foreign) query(ctx context.Context, tx SQLTx, b bound, each func(Scan) error) (err error) {
+	var rows *sql.Rows
+	if prepared := f.prepared(ctx, b); prepared != nil {
+		rows, err = prepared.QueryContext(ctx, b.values...)
+	} else {
+		rows, err = tx.QueryContext(ctx, b.text, b.values...)
+	}
+	if f.onRows != nil {
+		f.onRows(rows)
+	}
+	return eachRow(rows, err, each)
+}
+
+// preparesAnyway reports whether a wrapper has prepared the statement itself. database/sql
+// then counts our request not to as one argument too many, and has run nothing.
+func (f foreign) preparesAnyway(err error) bool {
+	return err != nil && !f.mayPrepare && f.pool.backend.Unprepared != nil && strings.Contains(err.Error(), "sql: expected ")
 }
 
 // prepared leaves out statements that need no preparing, and those of long lists, which seldom repeat.
-func (f foreign) prepared(ctx context.Context, text string, values []any) *sql.Stmt {
-	if len(values) == 0 || len(values) > maxPreparedArgs {
+func (f foreign) prepared(ctx context.Context, b bound) *sql.Stmt {
+	if !f.onOurPool || len(b.values) == 0 || len(b.values) > maxPreparedArgs {
 		return nil
 	}
-	return f.pool.preparedIn(ctx, f.tx, text)
+	return f.pool.preparedIn(ctx, f.tx.(*sql.Tx), b.text)
 }
 
 const maxPreparedArgs = 32
 
 var errNoQueries = fmt.Errorf("%w", driver.ErrUnsupported)
-
-func (p *pool) bind(st *stmt.Statement, schema *stmt.Schema, args []any, mayPrepare bool) (string, []any) {
-	text, values := st.Bind(p.backend.Dialect, args...)
-	if p.backend.Unprepared != nil && !mayPrepare {
-		values = append([]any{p.backend.Unprepared}, values...)
-	}
-	return schema.Qualify(text), values
-}

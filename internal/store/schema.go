@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,10 +63,12 @@ func (s *Store) enter(ctx context.Context, c *Conn) error {
 func (f foreign) admit(ctx context.Context, st *stmt.Statement) error {
 	s := f.store
 	switch {
-	case s.mistake != nil:
-		return s.mistake
+	case f.mistake != nil:
+		return f.mistake
 	case !st.UsesTables() || st == tableSets:
 		return nil
+	case s.Dialect().Has(dialect.ConvertsParameters):
+		return cmp.Or(s.badSchema, s.pool.vetProduct(ctx, f))
 	case !s.followsSearchPath():
 		return s.badSchema
 	case s.pool.ownPath.good.Load():

@@ -9,38 +9,61 @@ import (
 	"time"
 )
 
-// database/sql and its drivers keep to themselves a few things that we need: a
-// pool's connector, a connection's socket, a transaction's native form. This file
-// reads them. Each use has a test that fails if a new version hides the field.
+// database/sql and its drivers keep to themselves a few things that we need. This file
+// alone reads them, by a field's name or by a type that only one field has. Each use has
+// a test that fails if a new version hides the field, and goes on without it.
 
-// maxWrappers bounds how many wrappers, such as those for tracing, Unwrap looks through.
+// maxWrappers bounds how many wrappers, such as those for tracing, we look through.
 const maxWrappers = 4
 
-// Field returns the first field of type T in a struct, or in the one that v points to.
+// Field returns the one field of type T that is set in a struct, or in the one that v points to.
 func Field[T any](v any) (found T, ok bool) {
-	s := reflect.Indirect(reflect.ValueOf(v))
-	if s.Kind() != reflect.Struct {
+	s := structOf(v)
+	if !s.IsValid() {
 		return found, false
-	}
-	if !s.CanAddr() {
-		addressable := reflect.New(s.Type()).Elem()
-		addressable.Set(s)
-		s = addressable
 	}
 	for i := range s.NumField() {
 		if f := s.Field(i); f.Type() == reflect.TypeFor[T]() && !f.IsZero() {
-			return *(*T)(f.Addr().UnsafePointer()), true
+			if ok {
+				return *new(T), false
+			}
+			found, ok = *(*T)(f.Addr().UnsafePointer()), true
 		}
 	}
-	return found, false
+	return found, ok
 }
 
 // Named returns the field of that name in the struct that v points to, or T's zero value.
-func Named[T, S any](v *S, name string) (found T) {
-	if f := reflect.ValueOf(v).Elem().FieldByName(name); f.IsValid() && f.Type() == reflect.TypeFor[T]() {
-		return *(*T)(f.Addr().UnsafePointer())
+func Named[T, S any](v *S, name string) T { return named[T](v, name) }
+
+func named[T any](v any, name string) (found T) {
+	if s := structOf(v); s.IsValid() {
+		if f := s.FieldByName(name); f.IsValid() {
+			found, _ = reflect.NewAt(f.Type(), f.Addr().UnsafePointer()).Elem().Interface().(T)
+		}
 	}
 	return found
+}
+
+// structOf returns the struct that v is or points to, in a form whose fields have addresses.
+func structOf(v any) reflect.Value {
+	s := reflect.Indirect(reflect.ValueOf(v))
+	if s.Kind() != reflect.Struct {
+		return reflect.Value{}
+	}
+	if s.CanAddr() {
+		return s
+	}
+	addressable := reflect.New(s.Type()).Elem()
+	addressable.Set(s)
+	return addressable
+}
+
+func packageOf(v any) string {
+	if s := reflect.Indirect(reflect.ValueOf(v)); s.IsValid() {
+		return s.Type().PkgPath()
+	}
+	return ""
 }
 
 // Unwrap follows fields of the interface type Via from v until it meets one of type T.
@@ -56,14 +79,36 @@ func Unwrap[Via, T any](v any) (found T, ok bool) {
 	return found, ok
 }
 
-// SocketOf returns the socket of a driver's connection, or nil if it is not from
-// that package.
-func SocketOf(driverConn any, pkg string) net.Conn {
-	if reflect.Indirect(reflect.ValueOf(driverConn)).Type().PkgPath() != pkg {
-		return nil
+// DriverOf returns a pool's driver, from under otelsql if need be. Other wrappers
+// may not pass on the arguments that are options of a driver's.
+func DriverOf(db *sql.DB) driver.Driver {
+	d := db.Driver()
+	if packageOf(d) == "github.com/XSAM/otelsql" {
+		if inner, ok := Field[driver.Driver](d); ok {
+			return inner
+		}
 	}
-	socket, _ := Field[net.Conn](driverConn)
-	return Beneath(socket)
+	return d
+}
+
+// poolOf returns the pool of a transaction, or nil. Without it, no statement is kept prepared.
+func poolOf(tx *sql.Tx) *sql.DB {
+	db, _ := Field[*sql.DB](tx)
+	return db
+}
+
+// WireOf returns what the connections of lib/pq and go-sql-driver/mysql do not export.
+// Without the socket, ending a call is left to the driver. Without the process id, a
+// connection counts as pooled.
+func WireOf(driverConn any) Wire {
+	switch packageOf(driverConn) {
+	case "github.com/go-sql-driver/mysql":
+		return Wire{Socket: Beneath(named[net.Conn](driverConn, "netConn"))}
+	case "github.com/lib/pq":
+		pid := max(named[int](driverConn, "pid"), named[int](driverConn, "processID")) // by its version
+		return Wire{Socket: Beneath(named[net.Conn](driverConn, "c")), PID: int64(pid)}
+	}
+	return Wire{}
 }
 
 // Beneath returns the socket under a TLS connection, whose own Close may block.
@@ -74,57 +119,36 @@ func Beneath(socket net.Conn) net.Conn {
 	return socket
 }
 
-// A SocketFinder finds the socket of a caller's transaction. It is scanned into, as
-// only during a scan is database/sql sure not to end the transaction beside it.
+// A SocketFinder finds the socket of a caller's transaction from the rows of a query,
+// which no wrapper can disguise. It is scanned into, as only during a scan is
+// database/sql sure not to end the transaction beside it.
 type SocketFinder struct {
-	tx     Execer
+	// Querier runs the query.
+	Querier
+	rows   *sql.Rows
 	socket net.Conn
 }
 
 // NewSocketFinder takes a Querier from [Store.In].
 func NewSocketFinder(q Querier) *SocketFinder {
-	f, _ := q.(foreign)
-	return &SocketFinder{tx: f.tx}
+	finder := &SocketFinder{Querier: q}
+	if in, ok := q.(foreign); ok {
+		in.onRows = func(rows *sql.Rows) { finder.rows = rows }
+		finder.Querier = in
+	}
+	return finder
 }
 
 // Scan implements sql.Scanner, and ignores the value.
 func (f *SocketFinder) Scan(any) error {
-	if tx := Unwrapped(f.tx); tx != nil {
-		driverTx, _ := Field[driver.Tx](tx)
-		firstFields(driverTx, func(inner any) bool {
-			socket, ok := Field[net.Conn](inner)
-			f.socket = Beneath(socket)
-			return ok
-		})
+	conn := named[driver.Conn](named[any](f.rows, "dc"), "ci")
+	for range maxWrappers {
+		if f.socket = WireOf(conn).Socket; f.socket != nil {
+			break
+		}
+		conn, _ = Field[driver.Conn](conn)
 	}
 	return nil
-}
-
-// Unwrapped returns the *sql.Tx that tx is or wraps, or nil.
-func Unwrapped(tx Execer) (found *sql.Tx) {
-	firstFields(tx, func(inner any) (ok bool) {
-		found, ok = inner.(*sql.Tx)
-		return ok
-	})
-	return found
-}
-
-// firstFields gives visit each pointer that it meets, until that returns true. It
-// follows first fields, which is where a wrapper keeps what it wraps.
-func firstFields(from any, visit func(pointer any) bool) {
-	v := reflect.ValueOf(from)
-	for range 3 * maxWrappers {
-		switch {
-		case v.Kind() == reflect.Interface:
-			v = v.Elem()
-		case v.Kind() == reflect.Struct && v.NumField() > 0:
-			v = v.Field(0)
-		case v.Kind() != reflect.Pointer || v.IsNil() || visit(reflect.NewAt(v.Type().Elem(), v.UnsafePointer()).Interface()):
-			return
-		default:
-			v = v.Elem()
-		}
-	}
 }
 
 // Close closes the socket, if it was found.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/lock/driver"
 )
 
 var (
@@ -26,6 +27,9 @@ var lookalikes = []struct {
 	{dialect.Postgres, "-yb-", "YugabyteDB"},
 }
 
+var errCharset = fmt.Errorf("%w: the connection's character set does not keep ASCII as it is, so keys would be stored as other bytes; "+
+	"take character_set_connection and collation_connection out of the DSN, or set them to utf8mb4", driver.ErrUnsupported)
+
 // Vet refuses a server on which a row lock may exclude nobody. It asks through q, so
 // that a caller's transaction needs no second connection.
 func (s *Store) Vet(ctx context.Context, q Querier) error {
@@ -42,7 +46,8 @@ func (p *pool) vetProduct(ctx context.Context, q Querier) error {
 		return nil
 	}
 	var version string
-	switch err := q.Query(ctx, probeVersion, Into(&version)); {
+	var keepsASCII bool
+	switch err := q.Query(ctx, probeVersion, Into(&version, &keepsASCII)); {
 	case errors.Is(err, errNoQueries): // sqldb.Tx promises no queries, and a Postgres guard needs no other
 		return nil
 	case err != nil:
@@ -53,6 +58,9 @@ func (p *pool) vetProduct(ctx context.Context, q Querier) error {
 			return fmt.Errorf("%w: the server is %s (%q), whose locks may exclude nobody; keep the locks on Postgres, MySQL or MariaDB",
 				ErrLookalike, l.product, version)
 		}
+	}
+	if !keepsASCII {
+		return errCharset
 	}
 	p.genuine.Store(true)
 	return nil

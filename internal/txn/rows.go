@@ -183,7 +183,7 @@ func LockIn(ctx context.Context, s *store.Store, tx store.Execer, keys []held.Ke
 		return in.Take(ctx, keys)
 	}
 	for t := around.tx; t != nil; t = t.series.outer {
-		if store.Unwrapped(tx) == t.SQL() {
+		if passed := store.Unwrapped(tx); passed != nil && passed == t.SQL() {
 			return t.lockPassed(ctx, s, keys, in.Deadline)
 		}
 	}

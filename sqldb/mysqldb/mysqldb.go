@@ -22,10 +22,7 @@ func New(db *sql.DB, opts ...sqldb.Option) *sqldb.DB {
 		return store.Wrap[sqldb.DB](store.Mistaken(dialect.MySQL, err))
 	}
 	b := store.FromSQL(db, dialect.MySQL, classify)
-	b.Advise = advise
-	b.Inspect = func(driverConn any) store.Wire {
-		return store.Wire{Socket: store.SocketOf(driverConn, "github.com/go-sql-driver/mysql")}
-	}
+	b.Advise, b.Inspect = advise, store.WireOf
 	return store.Wrap[sqldb.DB](store.New(db, b, opts))
 }
 
@@ -53,7 +50,7 @@ func classify(err error) store.Failure {
 		}
 	case 1044, 1045, 1049, 1130, 1524, 1698, 1820, 1862: // the user, host, password or database
 		return store.Denied
-	case 1040, 1047, 1053, 1152, 1158, 1159, 1160, 1161, 1184, 1317, 1927, 3032, 3169, 4031: // no connection, or the end of it
+	case 1040, 1047, 1053, 1152, 1153, 1158, 1159, 1160, 1161, 1184, 1317, 1927, 3032, 3169, 4031: // no connection, or the end of it
 		return store.Broken
 	}
 	return store.Rejected

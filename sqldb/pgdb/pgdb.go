@@ -1,4 +1,4 @@
-// Package pgdb makes a handle on Postgres 14 or later.
+// Package pgdb makes a handle on Postgres 15 or later.
 package pgdb
 
 import (
@@ -28,7 +28,7 @@ func New(db *sql.DB, opts ...sqldb.Option) *sqldb.DB {
 	}
 	b := store.FromSQL(db, dialect.Postgres, classify)
 	b.Advise, b.Inspect = advise, inspect
-	if _, ok := db.Driver().(*stdlib.Driver); ok {
+	if _, ok := store.DriverOf(db).(*stdlib.Driver); ok {
 		b.Unprepared = pgx.QueryExecModeExec
 	}
 	if pool, ok := store.Unwrap[driver.Connector, *pgxpool.Pool](db); ok {
@@ -122,7 +122,7 @@ var wrongLogin = regexp.MustCompile(`authentication failed|no such (user|databas
 type sqlState interface{ SQLState() string }
 
 func classify(err error) store.Failure {
-	if errors.Is(err, pgx.ErrTxCommitRollback) || errors.Is(err, pgx.ErrTxClosed) {
+	if errors.Is(err, pgx.ErrTxCommitRollback) || errors.Is(err, pgx.ErrTxClosed) || lacksArguments(err) {
 		return store.Rejected
 	}
 	var answer sqlState
@@ -160,15 +160,4 @@ func classify(err error) store.Failure {
 		}
 		return store.Rejected
 	}
-}
-
-var errRights = errors.New("sqllock: the user needs SELECT, INSERT, UPDATE and DELETE on the sqllock tables, and EXECUTE on its functions; " +
-	"`sqllock doctor` lists what to grant")
-
-func advise(err error) error {
-	var answer sqlState
-	if text := err.Error(); errors.As(err, &answer) && answer.SQLState() == "42501" && (strings.Contains(text, " sqllock_") || strings.Contains(text, "_advisory_")) {
-		return errRights
-	}
-	return nil
 }

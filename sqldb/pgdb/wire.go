@@ -2,7 +2,6 @@ package pgdb
 
 import (
 	"context"
-	"reflect"
 	"time"
 
 	"github.com/jackc/pgx/v5/stdlib"
@@ -14,7 +13,7 @@ import (
 func inspect(driverConn any) store.Wire {
 	c, ok := driverConn.(*stdlib.Conn)
 	if !ok {
-		return inspectPQ(driverConn)
+		return store.WireOf(driverConn)
 	}
 	return store.Wire{
 		PID:    int64(c.Conn().PgConn().PID()),
@@ -29,18 +28,4 @@ func inspect(driverConn any) store.Wire {
 			_ = c.Conn().Close(ctx)
 		},
 	}
-}
-
-// inspectPQ reads what lib/pq does not export.
-func inspectPQ(driverConn any) store.Wire {
-	w := store.Wire{Socket: store.SocketOf(driverConn, "github.com/lib/pq")}
-	if w.Socket == nil {
-		return w
-	}
-	for _, name := range []string{"pid", "processID"} {
-		if f := reflect.ValueOf(driverConn).Elem().FieldByName(name); f.IsValid() && f.CanInt() {
-			w.PID = f.Int()
-		}
-	}
-	return w
 }

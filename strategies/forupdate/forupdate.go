@@ -178,7 +178,17 @@ func (c *client) lockRow(ctx context.Context, conn *store.Conn, r driver.Request
 }
 
 // FindFree implements driver.Finder. A key is free if its row is unlocked or missing.
-func (c *client) FindFree(ctx context.Context, keys []string) (found int, err error) {
+func (c *client) FindFree(ctx context.Context, keys []string) (int, error) {
+	const perStatement = 250 // which fit a packet of 1 MB
+	for from := 0; from < len(keys); from += perStatement {
+		if found, err := c.findAmong(ctx, keys[from:min(from+perStatement, len(keys))]); !errors.Is(err, driver.ErrBusy) {
+			return from + found, err
+		}
+	}
+	return -1, driver.ErrBusy
+}
+
+func (c *client) findAmong(ctx context.Context, keys []string) (found int, err error) {
 	err = c.Store.Vital(ctx, func(conn *store.Conn) error {
 		var unlocked []byte
 		var rows int

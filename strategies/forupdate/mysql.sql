@@ -28,7 +28,7 @@ WHERE lock_key = :key;
 SELECT (SELECT lock_key FROM sqllock_anchors FORCE INDEX (PRIMARY) WHERE lock_key IN (/*[*/:keys/*]*/) LIMIT 1 FOR UPDATE SKIP LOCKED),
        (SELECT count(*) FROM sqllock_anchors WHERE lock_key IN (/*[*/:keys/*]*/));
 
--- name: existing(keys)
+-- name: existing(keys) divisible
 SELECT lock_key FROM sqllock_anchors WHERE lock_key IN (/*[*/:keys/*]*/);
 
 -- name: take_mark(name)

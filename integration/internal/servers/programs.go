@@ -19,7 +19,7 @@ var ErrNotInstalled = errors.New("not installed")
 // installs the same ones. It is empty for kinds that come from the system.
 func (k Kind) Release() string {
 	if os.Getenv(OldestEnv) != "" {
-		return map[Kind]string{Postgres: "14", MySQL: "8.0"}[k]
+		return map[Kind]string{Postgres: "15", MySQL: "8.0"}[k]
 	}
 	return map[Kind]string{Postgres: "18", MySQL: "8.4"}[k]
 }
@@ -51,7 +51,7 @@ func (k Kind) condaDir() string {
 const (
 	// debianPostgres has a folder for each release that Debian or Ubuntu has installed.
 	debianPostgres = "/usr/lib/postgresql"
-	oldestPostgres = 14
+	oldestPostgres = 15
 )
 
 // SubstitutePostgres returns the release of the distribution's Postgres that local

@@ -65,14 +65,18 @@ func add(_ context.Context, s *scheduler.Scheduler, args []string) (string, erro
 }
 
 func start(ctx context.Context, s *scheduler.Scheduler, _ []string) (string, error) {
+	runUntilStopped(ctx, "scheduler", s.Run)
+	return "", nil
+}
+
+func runUntilStopped(ctx context.Context, name string, run func(context.Context) error) {
 	ctx, cancel := context.WithCancel(ctx)
 	stopped := make(chan error)
-	go func() { stopped <- s.Run(ctx) }()
-	stoppers.put("scheduler", func() error {
+	go func() { stopped <- run(ctx) }()
+	stoppers.put(name, func() error {
 		cancel()
 		return <-stopped
 	})
-	return "", nil
 }
 
 func jobs(ctx context.Context, s *scheduler.Scheduler, _ []string) (string, error) {

@@ -1,4 +1,4 @@
-// Worker is an application of sqllock, built once against the released commit and
+// Worker is an application of sqllock, built once against each release and
 // once against today's tree.
 //
 //	worker BUILD STRATEGY DRIVER DSN FOLDER
@@ -6,8 +6,8 @@
 // It reads lines of "ID COMMAND ARG..." and runs each on its own goroutine. It
 // answers "ID ok TEXT" or "ID error TEXT", and exits when its input closes.
 //
-// Each file adds its own commands. A file named *_current.go is left out of the
-// released build. The others may use only the public API of the release.
+// Each file adds its own commands. A file named *_current.go is left out of every
+// release's build, and one named *_schema16.go out of the first's.
 package main
 
 import (
@@ -39,7 +39,7 @@ import (
 var commands = map[string]func(ctx context.Context, args []string) (string, error){}
 
 var (
-	build  string // "released" or "current"
+	build  string // "first", "released" or "current"
 	folder string // shared by the workers of one test
 	pool   *sql.DB
 	db     *sqldb.DB
