@@ -65,6 +65,7 @@ func (rd *reader) in(namespace string) (c controls, err error) {
 	if err != nil {
 		return c, err
 	}
+	_ = locker.Close(context.Background()) // an open one would keep a connection
 	if c.jobs, err = scheduler.New(rd.db, locker, scheduler.WithLogger(store.Of(rd.db).Logger())); err != nil {
 		return c, err
 	}

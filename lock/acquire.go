@@ -29,11 +29,12 @@ type attempt struct {
 	silences  int            // calls that the driver did not answer in time
 
 	// These are set inside a transaction that sqllock began.
-	keeper *keeper
-	beside held.Transaction // instead of keeper, if the call is not to join it
-	ahead  bool             // it takes a wanted key for a run that has yet to begin
-	asking []string         // the keys that it is taking for the transaction
-	taken  []*use           // the transaction's uses of those that it has got
+	keeper      *keeper
+	beside      held.Transaction // instead of keeper, if the call is not to join it
+	ahead       bool             // it takes a wanted key for a run that has yet to begin
+	underTxlock bool             // the transaction has one on the key that it is now taking
+	asking      []string         // the keys that it is taking for the transaction
+	taken       []*use           // the transaction's uses of those that it has got
 }
 
 func (l *Locker) acquire(ctx context.Context, names []string, scoped bool, opts []Option) (*Lease, error) {

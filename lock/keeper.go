@@ -38,7 +38,7 @@ func (k *keeper) forget(u *use) {
 }
 
 var (
-	errTransactionEnded = fmt.Errorf("%w: on SQLite a lock taken inside a transaction ends with it", ErrLost)
+	errTransactionEnded = fmt.Errorf("%w: a lock taken inside a transaction on SQLite, or under a txlock on its key, ends with the transaction", ErrLost)
 	errRolledBack       = fmt.Errorf("%w: the transaction that it was taken in was rolled back", ErrLost)
 )
 
@@ -59,7 +59,7 @@ func loseUsers(uses []*use, committed bool) {
 // were taken before it.
 func (k *keeper) Begun(ctx context.Context) {
 	l := k.locker
-	if client, ok := l.client.(held.SingleWriter); !ok || !client.BlockedBy(ctx) {
+	if client, ok := l.client.(held.RowStore); !ok || !client.BlockedBy(ctx) {
 		return
 	}
 	l.mu.Lock()

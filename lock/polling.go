@@ -40,7 +40,7 @@ func (s *streaks) remember(key string, start time.Time) {
 }
 
 func (a *attempt) polls(p *place) bool {
-	return p.mode == exclusive && p.patient && !a.config.fair && a.locker.turns != nil && !a.locker.turns.CanWake()
+	return (p.mode == exclusive || p.permits == 1) && p.patient && !a.config.fair && a.locker.turns != nil && !a.locker.turns.CanWake()
 }
 
 // letOthersFirst comes before each poll. It takes a ticket if the caller has waited

@@ -122,19 +122,25 @@ func (a *attempt) findKeeper(tx held.Transaction) {
 
 // keeps reports whether the transaction is to keep the call's keys. A permit excludes
 // nobody, so it is kept only where it cannot be given back sooner.
-func (a *attempt) keeps() bool { return a.mode() != permit || a.ahead || a.writerIsOpen() }
+func (a *attempt) keeps() bool {
+	return a.mode() != permit || a.ahead || a.underTxlock || a.writerIsOpen()
+}
 
 func (a *attempt) writerIsOpen() bool {
-	client, ok := a.locker.client.(held.SingleWriter)
+	client, ok := a.locker.client.(held.RowStore)
 	return ok && client.BlockedBy(a.ctx)
 }
 
-func (a *attempt) blockedByTransaction() bool { return a.keeper != nil && a.writerIsOpen() }
+func (a *attempt) blockedByTransaction() bool {
+	return a.keeper != nil && (a.underTxlock || a.writerIsOpen())
+}
 
 // takeForTransaction re-enters the transaction's hold on key, taking it first if
 // need be. Calls for one key go one at a time: a second that waited at the gate
 // would wait for its own transaction.
 func (a *attempt) takeForTransaction(key string) (*use, error) {
+	client, inRows := a.locker.client.(held.RowStore)
+	a.underTxlock = inRows && !a.ahead && client.UnderTxlock(a.ctx, key)
 	l, k, keeps := a.locker, a.keeper, a.keeps()
 	l.mu.Lock()
 	if outer := a.enclosing(key); outer != nil && outer.lease.keeper == k {
@@ -209,11 +215,11 @@ func (a *attempt) await(key string) (u *use, err error) {
 }
 
 // takeInTransaction skips the gate and never waits: whoever is there, or holds the
-// key, cannot move until this transaction gives up the store's write lock.
+// key, cannot move until this transaction gives up its txlock, or SQLite's write lock.
 func (a *attempt) takeInTransaction(key string) (*use, error) {
 	l := a.locker
 	for slot := range max(a.config.permits, 1) {
-		h, err := a.grant(a.request(keys.Slot(key, slot)), l.client.(held.SingleWriter).AcquireIn)
+		h, err := a.grant(a.request(keys.Slot(key, slot)), l.client.(held.RowStore).AcquireIn)
 		if errors.Is(err, ErrBusy) {
 			continue
 		} else if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/sqllock/sqllock/lock/memory"
 	"github.com/sqllock/sqllock/metrics"
 	"github.com/sqllock/sqllock/scheduler"
+	"github.com/sqllock/sqllock/sqldb"
 )
 
 // values returns each series' value, or its count of observations.
@@ -65,11 +66,12 @@ func TestEveryHook(t *testing.T) {
 	c.Job(scheduler.Record{Job: "j", Outcome: scheduler.Missed})
 	c.Request(idempotency.Replayed)
 	c.Reaped("sqllock_locks", 7)
+	c.Rerun(sqldb.Rerun{Call: "request", Cause: "deadlock"})
 	require.Equal(t, map[string]float64{
 		"lock_attempts_total acquired": 2, "lock_attempts_total busy": 1, "lock_attempts_total failed": 1,
 		"lock_wait_seconds": 4, "lock_hold_seconds": 1, "locks_held": 1, "locks_lost_total": 1,
 		"job_runs_total j succeeded": 1, "job_runs_total j missed": 1, "job_lateness_seconds j": 1, "job_last_success_timestamp_seconds j": 1002,
-		"idempotency_requests_total replayed": 1, "reaped_rows_total sqllock_locks": 7,
+		"idempotency_requests_total replayed": 1, "reaped_rows_total sqllock_locks": 7, "transaction_reruns_total request deadlock": 1,
 	}, values(c))
 }
 

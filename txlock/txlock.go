@@ -5,10 +5,11 @@
 // renewal, and the commit or rollback releases it. It works on every supported
 // database, through transaction poolers, and on a pool of one.
 //
-// A txlock takes its turn with the guarded transactions of package fence on the
-// same key and namespace. It does not wait for what the holder of a lease does
-// outside such a transaction. A process that freezes inside the transaction keeps
-// the lock until it wakes or its session ends.
+// A txlock and a lease of the uniquekey strategy, on the same key and namespace,
+// exclude each other. With the context of an exclusive lease on its key, a txlock goes
+// ahead. With a reader's or a permit's, it returns lock.ErrUnsupported. It meets the leases
+// of other strategies only in their guarded transactions. A process that freezes inside
+// the transaction keeps the lock until it wakes or its session ends.
 //
 // Keys are 1 to 1,024 bytes, compared exactly. The errors are those of package lock.
 package txlock
@@ -19,6 +20,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/spans"
@@ -77,6 +79,11 @@ func (c config) traced(ctx context.Context, s *store.Store, kind tracing.Kind, g
 // fence.ErrStaleSnapshot. After that, or a deadlock, which is returned wrapped,
 // run the transaction again. Rolling back to a savepoint from before the call
 // gives the lock up.
+//
+// The holder of a lease may need what tx has. So a wait for one returns [lock.ErrBusy]
+// once the pool has been full for a second, and at once on SQLite. No database sees the
+// holder wait for a row that tx has written, so call Lock before any write. Under the
+// caller's own lease on key, leases are kept out only for as long as that one lasts.
 func Lock(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, key string, opts ...Option) error {
 	return lockIn(ctx, db, tx, []string{key}, false, opts)
 }
@@ -89,7 +96,8 @@ func TryLock(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, key string, opts ..
 }
 
 // LockAll is Lock for up to [lock.MaxKeys] keys. They may come in any order and
-// with duplicates, and two calls never wait for each other in a circle.
+// with duplicates, and two calls never wait for each other in a circle. With one key in
+// hand, it waits 30 seconds for a lease on another, whose holder may want the first.
 func LockAll(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, keys []string, opts ...Option) error {
 	return lockIn(ctx, db, tx, keys, false, opts)
 }
@@ -127,6 +135,7 @@ func prepare(db *sqldb.DB, given []string, opts []Option) (c config, rows []held
 // explain names the key of a wait that ended, by a try or by the session's own limit.
 func explain(err error, given ...string) error {
 	switch {
+	case errors.Is(err, fencerow.ErrCircle): // it names both keys
 	case errors.Is(err, lock.ErrBusy):
 		return fmt.Errorf("%w: %s", err, keys.Describe(given))
 	case store.Is(err, store.LockTimeout):

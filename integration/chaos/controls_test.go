@@ -47,6 +47,10 @@ func TestWithoutItsTransactionsContextAHandlerLosesUpdates(t *testing.T) {
 	requireCaught(t, spec{Workloads: []string{"handler"}, Unguarded: true}, holding, "lost update")
 }
 
+func TestATxlockOnAnotherKeyOverlapsALease(t *testing.T) {
+	requireCaught(t, spec{Workloads: []string{"read-write", "txlock"}, Unguarded: true}, holding, "two holders")
+}
+
 func TestWithoutTheOwnerCheckThereAreTwoHolders(t *testing.T) {
 	// Its callers only poll, so without a rest some would never get a turn.
 	requireCaught(t, spec{Workloads: []string{"exclusive"}, Drivers: []string{"careless"}, Rest: 300 * time.Millisecond}, holding, "two holders")

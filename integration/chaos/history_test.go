@@ -180,8 +180,8 @@ func (h *history) tokensRise() (wrong []string) {
 	return wrong
 }
 
-// exclusion looks at the holds that ended without ErrLost. A lock that lasts for a
-// transaction reports no end, and is judged by its updates alone.
+// exclusion looks at the holds that ended without ErrLost. A handler's lock reports
+// no end, nor does a txlock beside another strategy. Those are judged by their updates alone.
 func (h *history) exclusion() (wrong []string) {
 	inside := map[string][]event{}
 	for _, e := range slices.SortedFunc(slices.Values(h.returns()), func(a, b event) int { return cmp.Compare(a.From, b.From) }) {

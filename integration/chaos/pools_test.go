@@ -13,6 +13,7 @@ import (
 
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/lock"
 )
 
 // TestFullPools gives each worker a pool of 4 that its own transactions keep full.
@@ -80,7 +81,11 @@ func (w *worker) fillPool() {
 		if w.intN(4) > 0 {
 			return nil
 		}
-		return w.locker.Do(ctx, key, func(context.Context) error { return nil })
+		var opts []lock.Option
+		if w.Strategy == "forupdate" { // it has room for two locks, whose holders wait for the pool
+			opts = append(opts, lock.WithWait(ttl/4))
+		}
+		return w.locker.Do(ctx, key, func(context.Context) error { return nil }, opts...)
 	}
 	for range smallPoolSize + 1 {
 		go func() {

@@ -27,7 +27,13 @@ func (w *worker) lockInTransaction(ctx context.Context, e *event) (err error) {
 	point := inTxlock
 	update := func(ctx context.Context, tx *sql.Tx) error {
 		e.From = now()
+		if w.Strategy == "uniquekey" { // so no lease may overlap it
+			defer func() { e.To = now() }()
+		}
 		return w.increment(ctx, tx, e, 0, point)
+	}
+	if w.Unguarded {
+		return txlock.Do(ctx, w.db.Handle, txlockKey, update, txlock.WithNamespace("apart from the leases"))
 	}
 
 	var take func(context.Context, *sql.Tx) error

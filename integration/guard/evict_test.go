@@ -87,6 +87,7 @@ func TestFormerReaderIsEndedFromBehindATxlock(t *testing.T) {
 
 		lease := acquire(bounded(t), t, l, key)
 		require.NoError(t, await.Value(t, await.Go(func() error { return guard(lease.Context(), c) })))
+		require.NoError(t, lease.Release(t.Context()))
 		require.NoError(t, await.Value(t, ahead))
 		require.Error(t, tx.Commit())
 	})

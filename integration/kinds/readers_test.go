@@ -3,6 +3,7 @@ package kinds
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -88,4 +89,32 @@ func TestAReadersTokenIsAboveEveryEarlierWriters(t *testing.T) {
 		})
 	}
 	all.Wait()
+}
+
+func TestAWriterThatOnlyTriesMakesNoReaderBusy(t *testing.T) {
+	target.Each(t, target.Pairs(servers.MySQL, servers.MariaDB), func(t *testing.T, tg target.Target) {
+		ctx, stop := context.WithTimeout(t.Context(), await.Patience)
+		defer stop()
+		readers, writer := tg.Connect(t).Locker(t), tg.Connect(t).Locker(t)
+		free := func(context.Context) error { return nil }
+		keeper, err := tg.Connect(t).Locker(t).Acquire(ctx, "k", lock.Shared())
+		require.NoError(t, err)
+		defer func() { assert.NoError(t, keeper.Release(t.Context())) }()
+
+		var over atomic.Bool
+		tried := await.Go(func() error {
+			for !over.Load() {
+				if err := writer.TryDo(ctx, "k", free); !errors.Is(err, lock.ErrBusy) {
+					return fmt.Errorf("the writer's try: %w", err)
+				}
+				time.Sleep(time.Millisecond)
+			}
+			return nil
+		})
+		for range 50 {
+			assert.NoError(t, readers.TryDo(ctx, "k", free, lock.Shared()))
+		}
+		over.Store(true)
+		require.NoError(t, await.Value(t, tried))
+	})
 }

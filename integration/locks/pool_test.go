@@ -15,7 +15,7 @@ import (
 	"github.com/sqllock/sqllock/lock"
 )
 
-var minimumPool = map[string]int{"uniquekey": 2, "forupdate": 3, "advisory": 3}
+var minimumPool = map[string]int{"uniquekey": 1, "forupdate": 3, "advisory": 3}
 
 func withPool(t *testing.T, tg target.Target, size int) target.Client {
 	c := tg.Connect(t)
@@ -51,11 +51,13 @@ func TestSmallPool(t *testing.T) {
 	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
 		minimum := minimumPool[tg.Strategy]
 
-		parallel(t, "below the minimum is refused", func(t *testing.T, _ string) {
-			_, err := lock.New(withPool(t, tg, minimum-1).Driver)
-			requireOnly(t, err, lock.ErrUnsupported)
-			require.ErrorContains(t, err, fmt.Sprint("at least ", minimum))
-		})
+		if minimum > 1 {
+			parallel(t, "below the minimum is refused", func(t *testing.T, _ string) {
+				_, err := lock.New(withPool(t, tg, minimum-1).Driver)
+				requireOnly(t, err, lock.ErrUnsupported)
+				require.ErrorContains(t, err, fmt.Sprint("at least ", minimum))
+			})
+		}
 
 		parallel(t, "serves more holders than it has connections", func(t *testing.T, key string) {
 			c := withPool(t, tg, minimum)

@@ -136,7 +136,11 @@ func TestTxlockAloneKeepsNoConnection(t *testing.T) {
 	})
 }
 
-const lifetime = 300 * time.Millisecond
+const (
+	lifetime = 300 * time.Millisecond
+	// A pgxpool closes its own idle connections only at a health check.
+	pgxpoolLifetime = "&pool_max_conn_lifetime=300ms&pool_health_check_period=300ms"
+)
 
 // pgxConstructors has every way that pgx offers to make a pool. Each has a limit on a
 // connection's lifetime.
@@ -156,7 +160,7 @@ var pgxConstructors = map[string]func(t *testing.T, url string) *sqldb.DB{
 		return onSQL(t, sql.OpenDB(stdlib.GetConnector2(url, stdlib.Options2{})))
 	},
 	"pgxpool.New": func(t *testing.T, url string) *sqldb.DB {
-		pool, err := pgxpool.New(t.Context(), url+"&pool_max_conn_lifetime="+lifetime.String())
+		pool, err := pgxpool.New(t.Context(), url+pgxpoolLifetime)
 		require.NoError(t, err)
 		t.Cleanup(pool.Close)
 		return pgdb.FromPool(pool)
@@ -175,7 +179,7 @@ func onSQL(t *testing.T, db *sql.DB) *sqldb.DB {
 }
 
 func new2(t *testing.T, url string) *pgxpool.Pool {
-	pool, err := pgxpool.New2(t.Context(), url+"&pool_max_conns=8&pool_max_conn_lifetime="+lifetime.String(), pgxpool.Options{})
+	pool, err := pgxpool.New2(t.Context(), url+"&pool_max_conns=8"+pgxpoolLifetime, pgxpool.Options{})
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
 	return pool
@@ -195,12 +199,46 @@ func TestEveryConstructorOfPgx(t *testing.T) {
 			await.Until(t, "the queue listens", func() bool {
 				return a.other.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE usename = ? AND query LIKE 'LISTEN%'", a.Server.User()) > 0
 			})
+			acquire(t, a.locker(t), "key")
+			await.Until(t, "the lease has its signal", func() bool {
+				return a.other.Int(t, "SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE usename = ? AND locktype = 'advisory'", a.Server.User()) > 0
+			})
 			first := a.sessions(t)
 			await.Until(t, "every connection has been replaced", func() bool {
 				return !slices.ContainsFunc(a.sessions(t), func(id int64) bool { return slices.Contains(first, id) })
 			})
 		})
 	}
+}
+
+func TestEveryWayToAPgxpoolSharesItsLimits(t *testing.T) {
+	t.Parallel()
+	pool := new2(t, target.New(t, target.Pair{Strategy: "uniquekey", Kind: servers.Postgres}).URL())
+	native, viaSQL := pgdb.FromPool(pool), onSQL(t, stdlib.OpenDBFromPool(pool))
+	require.NoError(t, txlock.Do(bounded(t), viaSQL, "key", func(ctx context.Context, outer *sql.Tx) error {
+		return txlock.Do(ctx, native, "key", func(_ context.Context, inner *sql.Tx) error {
+			require.Same(t, outer, inner)
+			return nil
+		})
+	}))
+}
+
+// pgx gives a silent link 15 seconds to close.
+func TestASilentLinkKeepsNoCallerLongPastItsDeadline(t *testing.T) {
+	each(t, uniquekey, []flavour{onPgxpool}, 4, func(t *testing.T, a *app) {
+		guard := a.idempotency(t)
+		require.NoError(t, errorOf(guard.List(bounded(t))))
+		a.network.Drop()
+		defer a.network.Heal()
+		brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		select {
+		case err := <-await.Go(func() error { return errorOf(guard.List(brief)) }):
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+		case <-time.After(10 * time.Second):
+			t.Fatal("the call is still waiting for the link")
+		}
+	})
 }
 
 // No connection can be opened beside this pool, as each would be a database of its own.

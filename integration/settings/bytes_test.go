@@ -61,17 +61,19 @@ func TestBytesArriveWhole(t *testing.T) {
 
 func checkKeys(t *testing.T, odd, plain target.Client) {
 	ctx := t.Context()
-	_, err := odd.Locker(t).Acquire(ctx, awkwardBytes)
+	lease, err := odd.Locker(t).Acquire(ctx, awkwardBytes)
 	require.NoError(t, err)
 	held, err := admin.Locks(ctx, plain.Handle)
 	require.NoError(t, err)
 	require.Len(t, held, 1)
 	require.Equal(t, awkwardBytes, held[0].Key)
+	require.ErrorIs(t, inTx(ctx, odd, func(tx *sql.Tx) error { return txlock.TryLock(ctx, odd.Handle, tx, awkwardBytes) }), lock.ErrBusy)
+	require.NoError(t, lease.Release(ctx))
 
 	for _, c := range []target.Client{odd, plain} {
 		require.NoError(t, inTx(ctx, c, func(tx *sql.Tx) error { return txlock.Lock(ctx, c.Handle, tx, awkwardBytes) }))
 	}
-	require.EqualValues(t, 1, plain.Int(t, "SELECT count(*) FROM sqllock_fences"))
+	require.EqualValues(t, 2, plain.Int(t, "SELECT count(*) FROM sqllock_fences"), "one fence row, and its entry row")
 }
 
 func checkResults(t *testing.T, odd, plain target.Client) {

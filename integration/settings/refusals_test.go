@@ -109,6 +109,7 @@ func TestDoctorFindsTwoHolders(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
 		asAdmin(t, tg,
 			"ALTER TABLE sqllock_anchors MODIFY lock_key VARBINARY(900) NOT NULL, ENGINE = MyISAM",
+			"ALTER TABLE sqllock_locks MODIFY lock_key VARBINARY(900) NOT NULL, ENGINE = MyISAM",
 			"ALTER TABLE sqllock_fences MODIFY lock_key VARBINARY(900) NOT NULL, ENGINE = MyISAM")
 		findings := diagnose(t, tg)
 		requireFinding(t, findings, "forupdate", admin.Bad, "two sessions")

@@ -16,11 +16,12 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
 
-func TestTenPagesTakeOneConnection(t *testing.T) {
+func TestTenPagesTakeNoConnectionOfThePool(t *testing.T) {
 	target.Each(t, append(target.Databases(), target.Pair{Strategy: "advisory", Kind: servers.Postgres}), func(t *testing.T, tg target.Target) {
 		newApp(t, tg, "").stock(t)
 		s := newSite(t, tg, dashboard.Read)
 		s.pool.SetMaxIdleConns(100) // so that the pool's size is the most that were ever in use
+		before := s.pool.Stats().OpenConnections
 		var pages sync.WaitGroup
 		for i := range 10 {
 			pages.Go(func() {
@@ -30,7 +31,7 @@ func TestTenPagesTakeOneConnection(t *testing.T) {
 			})
 		}
 		pages.Wait()
-		require.Equal(t, 1, s.pool.Stats().OpenConnections)
+		require.Equal(t, before, s.pool.Stats().OpenConnections)
 		require.Zero(t, s.pool.Stats().InUse)
 	})
 }

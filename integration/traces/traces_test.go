@@ -26,6 +26,7 @@ import (
 
 	"github.com/sqllock/sqllock/contrib/otelsqllock"
 	"github.com/sqllock/sqllock/election"
+	"github.com/sqllock/sqllock/fence"
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
@@ -202,6 +203,21 @@ func TestRequestsAndTxlocksHaveSpans(t *testing.T) {
 		wait := a.spans("sqllock.lock.wait", 1)[0]
 		require.Equal(a, locked.SpanContext, wait.Parent)
 		require.True(a, a.hasChild(wait), "the driver's span for the statement that waits")
+	})
+}
+
+func TestASecondRunHasASpanWithItsCause(t *testing.T) {
+	each(t, func(a app) {
+		results := []error{fence.ErrStaleSnapshot, nil}
+		a.request(func(ctx context.Context) {
+			require.NoError(a, txlock.Do(ctx, a.db, "k", func(context.Context, *sql.Tx) (err error) {
+				err, results = results[0], results[1:]
+				return err
+			}))
+		})
+		rerun := a.spans("sqllock.rerun", 1)[0]
+		require.Equal(a, a.spans("sqllock.txlock", 1)[0].SpanContext, rerun.Parent)
+		require.Contains(a, rerun.Attributes, attribute.String("sqllock.cause", "stale_snapshot"))
 	})
 }
 

@@ -80,7 +80,7 @@ func TestDoRunsAgainAfterADeadlock(t *testing.T) {
 func TestDoRunsAgainAfterAStaleSnapshot(t *testing.T) {
 	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
-		lease := a.acquire(t, "outer")
+		lease := a.acquire(t, "around")
 		for name, run := range map[string]func(txFunc) error{
 			"txlock.Do": func(fn txFunc) error {
 				return txlock.Do(bounded(t), a.Handle, "outer", fn, txlock.WithIsolation(sql.LevelRepeatableRead))
@@ -122,13 +122,13 @@ func TestDoLosesNoDebitAtAnyIsolation(t *testing.T) {
 		lease := a.acquire(t, key)
 		for _, level := range []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
 			a.MustExec(t, "UPDATE wallet SET debits = 0")
-			ctx := bounded(t)
+			ctx := lease.Context()
 			require.NoError(t, errors.Join(together(callers, func(i int) (err error) {
 				for range rounds {
 					if i%2 == 0 {
 						err = errors.Join(err, txlock.Do(ctx, a.Handle, key, debit, txlock.WithIsolation(level)))
 					} else {
-						err = errors.Join(err, fence.Do(lease.Context(), a.Handle, debit, fence.WithIsolation(level)))
+						err = errors.Join(err, fence.Do(ctx, a.Handle, debit, fence.WithIsolation(level)))
 					}
 				}
 				return err

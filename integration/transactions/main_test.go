@@ -138,14 +138,14 @@ func (a app) locked(t *testing.T, key string, opts ...txlock.Option) *sql.Tx {
 	return tx
 }
 
-// awaitBlocked returns when a statement waits for a fence row. SQLite cannot tell.
+// awaitBlocked returns when a statement waits for a key's row. SQLite cannot tell.
 func (a app) awaitBlocked(t *testing.T) {
 	t.Helper()
-	query := "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID() AND info LIKE '%INTO sqllock_fences%'"
+	query := "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID() AND info REGEXP 'INTO sqllock_(fences|locks)'"
 	if a.kind.IsPostgres() {
-		query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%sqllock_%fence%'"
+		query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query ~ 'sqllock_(.*fence|locks)'"
 	}
-	await.Until(t, "a statement waits for a fence row", func() bool { return a.kind == target.SQLite || a.Int(t, query) > 0 })
+	await.Until(t, "a statement waits for a key's row", func() bool { return a.kind == target.SQLite || a.Int(t, query) > 0 })
 }
 
 // begin starts a transaction of the application's own.

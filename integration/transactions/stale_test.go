@@ -94,9 +94,9 @@ func TestSnapshotThatMissesACommitIsStale(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		a := snapshotApp(t, tg)
 		eachLockCall(t, a, func(t *testing.T, call lockCall, key string) {
-			take := call(t, a, key)
 			tx := a.snapshot(t)
 			require.NoError(t, txlock.Do(bounded(t), a.Handle, key, debit))
+			take := call(t, a, key)
 			err := take(tx)
 			require.ErrorIs(t, err, fence.ErrStaleSnapshot)
 			require.NotErrorIs(t, err, lock.ErrBusy)
@@ -210,7 +210,7 @@ func TestSnapshotIsStaleAtEachStageOfReaping(t *testing.T) {
 			a.MustExec(t, "UPDATE sqllock_fences SET owner = 'reap at 1' WHERE owner LIKE 'reap at %'")
 			deleted, err := reaper.Once(ctx, a.Handle)
 			require.NoError(t, err)
-			require.EqualValues(t, pass, deleted["sqllock_fences"])
+			require.EqualValues(t, 2*pass, deleted["sqllock_fences"], "the key's row and its entry row")
 			require.ErrorIs(t, txlock.Lock(ctx, a.Handle, tx, key), fence.ErrStaleSnapshot)
 			require.NoError(t, tx.Rollback())
 			if pass == 0 {
@@ -225,7 +225,7 @@ func TestSnapshotIsStaleAtEachStageOfReaping(t *testing.T) {
 		a.MustExec(t, "UPDATE sqllock_fences SET expire_time = 1")
 		deleted, err := reaper.Once(ctx, a.Handle)
 		require.NoError(t, err)
-		require.EqualValues(t, 1, deleted["sqllock_fences"])
+		require.EqualValues(t, 2, deleted["sqllock_fences"])
 		require.NoError(t, txlock.Lock(ctx, a.Handle, tx, "new"))
 	})
 }

@@ -168,8 +168,13 @@ func TestTxlockWithoutTheSchema(t *testing.T) {
 	}
 }
 
+// otherStrategies are those whose leases meet a txlock only in the guard.
+func otherStrategies(kinds ...servers.Kind) []target.Pair {
+	return slices.DeleteFunc(target.Pairs(kinds...), func(p target.Pair) bool { return p.Strategy == "uniquekey" })
+}
+
 func TestTxlockTakesTurnsWithGuards(t *testing.T) {
-	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
+	target.Each(t, otherStrategies(), func(t *testing.T, tg target.Target) {
 		a, ctx := withTables(t, tg), bounded(t)
 		for i, namespace := range []string{"", "billing"} {
 			lease := a.acquire(t, key, lock.WithNamespace(namespace))
@@ -195,7 +200,7 @@ func TestTxlockTakesTurnsWithGuards(t *testing.T) {
 }
 
 func TestTxlockWaitsForAGuardedReader(t *testing.T) {
-	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
+	target.Each(t, otherStrategies(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a, ctx := newApp(t, tg), bounded(t)
 		reader := a.begin(t, sql.LevelDefault)
 		require.NoError(t, fence.Guard(a.acquire(t, key, lock.Shared()).Context(), a.Handle, reader))
@@ -207,7 +212,7 @@ func TestTxlockWaitsForAGuardedReader(t *testing.T) {
 }
 
 func TestGuardNeverEndsALiveTxlock(t *testing.T) {
-	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
+	target.Each(t, otherStrategies(servers.Postgres, servers.MySQL, servers.MariaDB), func(t *testing.T, tg target.Target) {
 		const ttl = 2 * time.Second
 		a, ctx := withTables(t, tg), bounded(t)
 		// An earlier guard leaves its name and its session in the row.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
 
@@ -17,11 +18,9 @@ const moment = 300 * time.Millisecond
 // A guard ends the sessions of former holders once it has waited for a TTL. It
 // must not take a txlock for one of them.
 func TestReleasedGuardTakesTurnsWithTxlock(t *testing.T) {
-	eachSite(t, everyDatabase, func(t *testing.T, s *site) {
-		ttl, blocked := 3*time.Second, 4500*time.Millisecond
-		if s.Kind == target.SQLite { // it has no sessions to end, and a transaction blocks renewals
-			ttl, blocked = time.Minute, moment
-		}
+	apart := []target.Pair{{Strategy: "advisory", Kind: servers.Postgres}, {Strategy: "advisory", Kind: servers.MySQL}}
+	eachSite(t, apart, func(t *testing.T, s *site) {
+		const ttl, blocked = 3 * time.Second, 4500 * time.Millisecond
 		today := s.upgrade()
 		s.old.do("acquire", "lease", "k", ttl.String())
 
@@ -36,6 +35,20 @@ func TestReleasedGuardTakesTurnsWithTxlock(t *testing.T) {
 		s.old.do("commit", "second")
 		require.Equal(t, "2", txlock.wait(), "commits that the locked transaction saw")
 		today.do("commit", "third")
+	})
+}
+
+func TestTxlockAndAReleasedLeaseExclude(t *testing.T) {
+	eachSite(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, s *site) {
+		today := s.upgrade()
+		s.old.do("acquire", "lease", "k")
+		txlock := today.begin("txlock", "tx", "k")
+		txlock.staysBlocked(moment)
+		s.old.do("release", "lease")
+		txlock.wait()
+		s.old.expect("busy", "try", "k")
+		today.do("commit", "tx")
+		s.old.do("acquire", "next", "k")
 	})
 }
 

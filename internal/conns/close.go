@@ -86,6 +86,9 @@ func (s *Set[C]) tick() {
 	if slices.ContainsFunc(s.queue, s.isStalled) && s.maySpare() {
 		s.addSpare()
 	}
+	if next := s.next(Lock); next != nil && next.origin == standIn && s.mayReplace() {
+		s.open(false, false)
+	}
 	if s.isShutOut() {
 		size, _ := s.pool.Usage()
 		err := Starved(size)
@@ -95,6 +98,11 @@ func (s *Set[C]) tick() {
 		s.fail(err, func(w *waiter[C]) bool { return s.hasNone(w) && time.Since(w.since) >= Starvation })
 	}
 	s.settle()
+}
+
+// mayReplace reports whether to try again for a connection of our own, in place of the pool's.
+func (s *Set[C]) mayReplace() bool {
+	return s.users > 0 && s.opening == 0 && s.count() < s.limit && time.Since(s.refused) >= Starvation
 }
 
 // isStalled gives a connection that is on its way time to arrive.

@@ -239,6 +239,8 @@ func (s *Set[C]) fit(slot *Slot[C], use Use, admitted bool) int {
 		return 1
 	case slot.origin == spare, !admitted, use == Kept && slot.origin != own:
 		return 0
+	case slot.origin == standIn:
+		return 1
 	case slot.use.isSession() == use.isSession():
 		return 3
 	case use == Kept && s.count() < s.limit, use == Pinned && s.forStatements() == 1: // it gets a new one

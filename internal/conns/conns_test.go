@@ -157,7 +157,7 @@ func TestSparesHelpWithABacklogAndLeaveThePoolAConnection(t *testing.T) {
 
 func TestPinsGoToNestedCallersAndThenByAge(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pins, start := &Pins{Size: func() int { return 4 }}, time.Now()
+		pins, start := &Pins{Usage: func() (int, int) { return 4, 0 }}, time.Now()
 		claim := func(age time.Duration, held ...*Pin) (*Pin, error) {
 			return pins.Claim(t.Context(), Claim{Since: start.Add(-age), Until: start.Add(time.Second), Held: held})
 		}
@@ -185,5 +185,47 @@ func TestPinsGoToNestedCallersAndThenByAge(t *testing.T) {
 		_, _ = claim(0)
 		_, err = claim(0)
 		require.ErrorIs(t, err, driver.ErrFull)
+	})
+}
+
+func TestARenewalTurnsToThePoolWhenSlowWorkHasOurOnlyConnection(t *testing.T) {
+	each(t, 3, func(t *testing.T, p *pool, s *Set[*conn]) {
+		p.brieflyUse(t, s)
+		p.refuses.Store(true)
+		var work sync.WaitGroup
+		defer work.Wait()
+		work.Go(func() { _, _ = p.use(t.Context(), s, Work, time.Minute, false) })
+		time.Sleep(time.Second)
+		waited, err := p.use(t.Context(), s, Renewal, 0, false)
+		require.NoError(t, err)
+		require.Less(t, waited, redial)
+	})
+}
+
+func TestThePoolGetsItsConnectionBackOnceTheServerTakesOurs(t *testing.T) {
+	each(t, 4, func(t *testing.T, p *pool, s *Set[*conn]) {
+		p.refuses.Store(true)
+		p.brieflyUse(t, s)
+		p.refuses.Store(false)
+		for start := time.Now(); time.Since(start) < 2*Starvation; time.Sleep(time.Second) {
+			p.brieflyUse(t, s)
+		}
+		require.EqualValues(t, 1, p.own.Load())
+		require.Empty(t, p.places)
+	})
+}
+
+func TestAClaimBesideAFullPoolIsRefusedInTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pins, start := &Pins{Usage: func() (int, int) { return 3, 3 }}, time.Now()
+		claim := func() error {
+			_, err := pins.Claim(t.Context(), Claim{Until: time.Now().Add(time.Second)})
+			return err
+		}
+		require.NoError(t, claim())
+		for time.Since(start) < Starvation {
+			require.ErrorIs(t, claim(), driver.ErrFull)
+		}
+		require.ErrorIs(t, claim(), ErrStarved)
 	})
 }

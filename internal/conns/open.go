@@ -46,7 +46,7 @@ func (s *Set[C]) WhySilent() string {
 func (s *Set[C]) isShutOut() bool { return time.Since(s.refused) < Starvation && s.saturated(0) }
 
 // openFor opens connections for the waiters that have been admitted. It insists on one
-// for each pin, and on one for statements. The mutex is held.
+// for each pin, on one for statements, and on one for locks that slow work does not have. The mutex is held.
 func (s *Set[C]) openFor(planned [uses]int) {
 	var lacking [uses]int
 	for use := range uses {
@@ -54,7 +54,8 @@ func (s *Set[C]) openFor(planned [uses]int) {
 	}
 	statements, pins := lacking[Renewal]+lacking[Lock]+lacking[Work], lacking[Pinned]
 	needed := pins
-	if statements > 0 && s.forStatements() == 0 {
+	behindWork := lacking[Renewal]+lacking[Lock] > 0 && s.forStatements() == s.busy[Work] && time.Since(s.refused) >= redial/10
+	if statements > 0 && s.forStatements() == 0 || behindWork {
 		needed++
 	}
 	for s.count() < s.limit+pins {

@@ -15,14 +15,16 @@ import (
 // defaultPins is for a pool without a limit, so that locks cannot use up the server's connections.
 const defaultPins = 64
 
-// Pins limits the connections in whose sessions locks live. Set Size before the first call.
+// Pins limits the connections in whose sessions locks live. Set Usage before the first call.
 type Pins struct {
-	// Size returns that of the application's pool, by which the limit goes.
-	Size func() int
+	// Usage is that of the application's pool, by whose size the limit goes.
+	Usage func() (size, inUse int)
 
 	mu    sync.Mutex
 	held  map[*Pin]struct{}
 	queue []*Pin
+	// Claims have been refused beside a full pool, with no pin released, between these times.
+	stuckSince, lastStuck time.Time
 }
 
 // A Pin is the right to keep one such connection.
@@ -51,8 +53,13 @@ func (c Claim) goesBefore(other Claim) bool {
 	return c.Since.Before(other.Since)
 }
 
+func (p *Pins) size() int {
+	size, _ := p.Usage()
+	return size
+}
+
 func (p *Pins) limit() int {
-	if size := p.Size(); size > 0 {
+	if size := p.size(); size > 0 {
 		return size - 2
 	}
 	return defaultPins
@@ -94,7 +101,7 @@ func (p *Pins) Claim(ctx context.Context, c Claim) (*Pin, error) {
 	if p.has(pin) {
 		return pin, nil
 	}
-	return nil, cmp.Or(ctx.Err(), fmt.Errorf("%w: all %d connections that locks may take are in use; enlarge the pool or use uniquekey", driver.ErrFull, limit))
+	return nil, cmp.Or(ctx.Err(), p.checkStuck(), fmt.Errorf("%w: all %d connections that locks may take are in use; enlarge the pool or use uniquekey", driver.ErrFull, limit))
 }
 
 // ClaimToWait is Claim for a session that has no lock yet, and could poll instead. It
@@ -102,7 +109,7 @@ func (p *Pins) Claim(ctx context.Context, c Claim) (*Pin, error) {
 func (p *Pins) ClaimToWait() (*Pin, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.held) >= Spares(p.Size()) {
+	if len(p.held) >= Spares(p.size()) {
 		return nil, ErrNoSpare
 	}
 	pin := &Pin{pins: p}
@@ -115,7 +122,7 @@ func (pin *Pin) Affordable() bool {
 	p := pin.pins
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.held) <= Spares(p.Size())
+	return len(p.held) <= Spares(p.size())
 }
 
 // Release gives the right to the next in the queue.
@@ -124,10 +131,26 @@ func (pin *Pin) Release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.held, pin)
+	p.lastStuck = time.Time{}
 	p.serve()
 }
 
 // The rest is called with the mutex held.
+
+// checkStuck refuses a claim once the pool has been full, and no pin has come free, for
+// Starvation. The pins' holders may need a connection from a transaction that waits here.
+func (p *Pins) checkStuck() error {
+	size, inUse := p.Usage()
+	now := time.Now()
+	if size == 0 || inUse < size || now.Sub(p.lastStuck) > Starvation/2 {
+		p.stuckSince = now
+	}
+	if p.lastStuck = now; now.Sub(p.stuckSince) < Starvation {
+		return nil
+	}
+	return fmt.Errorf("%w: all %d of its connections, and the %d that locks may take, have been in use for %v; enlarge it, or use uniquekey",
+		ErrStarved, size, len(p.held), Starvation)
+}
 
 func (p *Pins) serve() {
 	for len(p.queue) > 0 && len(p.held) < p.limit() {

@@ -1,16 +1,20 @@
 // Package fencerow locks a key's row in sqllock_fences, inside a caller's
 // transaction. Transactions that lock one key run one at a time, whether they
-// come from txlock or from the guard of a lease.
+// come from txlock or from the guard of a lease. A txlock also keeps out uniquekey's
+// leases: txlock.go says how, and standin.go how it waits for one.
 package fencerow
 
 import (
 	"context"
+	"database/sql"
 	"embed"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/reap"
@@ -53,6 +57,14 @@ type Tx struct {
 	// InPlace means that it cannot start again. Postgres must then see all of its wait,
 	// to find a deadlock, and the transaction is not usable after the deadline.
 	InPlace bool
+	// Restarts means that it will be rolled back at once if a txlock returns ErrLeased.
+	Restarts bool
+	// Leases are those that it is known to hold, besides the context's.
+	Leases []held.Key
+	// SQL is the transaction, if that is known.
+	SQL *sql.Tx
+
+	seized *seized
 }
 
 // A RowError is a failure to lock one key's row.
@@ -68,10 +80,17 @@ func (t Tx) lockAll(ctx context.Context, rows []row) error {
 	if err := t.Store.Vet(ctx, t); err != nil {
 		return err
 	}
+	if slices.ContainsFunc(rows, func(k row) bool { return k.seizes }) {
+		t.seized = seizedIn(t.SQL)
+	}
 	// A look at the snapshot starts one, so it comes after the last wait.
 	compared := !t.Fresh && compare.In(t.Store.Dialect())
 	for _, k := range rows {
-		if err := t.await(ctx, k, compared); err != nil {
+		lock := t.await
+		if k.seizes {
+			lock = t.seize
+		}
+		if err := lock(ctx, k, compared); err != nil {
 			return RowError{k.Name, explainStale(err)}
 		}
 		if k.Leased() {
@@ -144,6 +163,12 @@ func (t Tx) lockRow(ctx context.Context, k row, unchanged bool) (err error) {
 	switch {
 	case k.Shared && !t.Store.Dialect().Has(dialect.SingleWriter):
 		return t.shareRow(ctx, k)
+	case k.seizes && takeFence.In(t.Store.Dialect()):
+		return t.takeInFunction(ctx, k.Name, false)
+	case k.seizes && unchanged:
+		_, err = t.Exec(ctx, claimEntering, []byte(entryOf(k.Name)), name)
+	case k.seizes && writeEntering.In(t.Store.Dialect()):
+		_, err = t.Exec(ctx, writeEntering, []byte(entryOf(k.Name)), name)
 	case unchanged && k.Leased():
 		_, err = t.Exec(ctx, claimLabelled, name, k.ID, k.labelRow())
 	case unchanged:

@@ -21,6 +21,7 @@ const checkWait = time.Second
 // A storedLease is a grant that is a row, which a transaction can read for itself.
 type storedLease interface {
 	StoredIn(s *store.Store) bool
+	IsIn(ctx context.Context, s *store.Store) (bool, error)
 	HeldIn(ctx context.Context, tx store.Querier) (bool, error)
 }
 
@@ -65,10 +66,17 @@ func verify(all []held.Key) error {
 
 func (t Tx) take(ctx context.Context, all []held.Key) error {
 	rows := rowsOf(all)
+	own, err := t.findOwnLeases(ctx, rows, all)
+	if err != nil {
+		return err
+	}
 	if err := t.shareLabel(ctx, rows); err != nil {
 		return err
 	}
 	if err := t.lockAll(ctx, rows); err != nil {
+		return err
+	}
+	if err := verify(own); err != nil {
 		return err
 	}
 	checked := map[string]bool{} // a lease that is re-entered is listed twice
@@ -84,12 +92,13 @@ func (t Tx) take(ctx context.Context, all []held.Key) error {
 	return nil
 }
 
-// rowsOf returns each key's row once, in the one order that all transactions lock them in.
+// rowsOf returns each key's row, once for its leases and once for a txlock, in the one
+// order that all transactions lock them in.
 func rowsOf(all []held.Key) []row {
 	rows := make([]row, 0, len(all))
 	for _, k := range slices.Backward(all) {
 		if !k.Permit {
-			rows = append(rows, row{Key: k})
+			rows = append(rows, row{Key: k, seizes: !k.Leased()})
 		}
 	}
 	// A key held through two lockers is written as its outermost holder. Under two
@@ -97,10 +106,10 @@ func rowsOf(all []held.Key) []row {
 	slices.SortStableFunc(rows, func(a, b row) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.strength(), a.strength()))
 	})
-	return slices.CompactFunc(rows, func(a, b row) bool { return a.Name == b.Name })
+	return slices.CompactFunc(rows, func(a, b row) bool { return a.Name == b.Name && a.seizes == b.seizes })
 }
 
-// strength says which of two claims on a row stands for both.
+// strength says which of two claims on a row comes first.
 func (r row) strength() int {
 	switch {
 	case r.Shared:

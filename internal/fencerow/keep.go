@@ -24,11 +24,14 @@ func (t Tx) KeepThrough(ctx context.Context, all []held.Key, undo func() error) 
 	if t.Store.Dialect().Has(dialect.SingleWriter) || len(rows) == 0 { // the write lock stays
 		return undo()
 	}
+	if _, err := t.findOwnLeases(ctx, rows, all); err != nil {
+		return err
+	}
 	before, knownBefore := t.committedVersions(ctx, rows)
 	if err := undo(); err != nil {
 		return err
 	}
-	t.Deadline, t.Patient = time.Now(), true
+	t.Deadline, t.Patient, t.Restarts = time.Now(), true, true
 	err := t.lockAll(ctx, rows)
 	if busy, ok := errors.AsType[RowError](err); ok && errors.Is(err, driver.ErrBusy) {
 		return RowError{busy.Key, ErrStaleSnapshot}

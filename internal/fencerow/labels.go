@@ -25,6 +25,8 @@ var ownSession = statement("own_session", dialect.LockTable)
 // A row is a key to lock. It has no Holder if the lock is a txlock.
 type row struct {
 	held.Key
+	// seizes means that it is a txlock which has to keep leases out.
+	seizes bool
 	// session is set if the key has the shared label, by which a guard cannot
 	// find its own transaction.
 	session int64

@@ -12,6 +12,16 @@ INSERT INTO sqllock_fences (lock_key, owner, session_id, expire_time)
 VALUES (:key, :owner, CONNECTION_ID(), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000)
 ON DUPLICATE KEY UPDATE owner = VALUES(owner), session_id = VALUES(session_id), expire_time = GREATEST(expire_time + 1, VALUES(expire_time));
 
+-- name: write_entering(entry, key)
+INSERT INTO sqllock_fences (lock_key, owner, session_id, expire_time)
+VALUES (:entry, 'txlock', 0, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000),
+       (:key, 'txlock', 0, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000)
+ON DUPLICATE KEY UPDATE owner = VALUES(owner), session_id = 0, expire_time = GREATEST(expire_time + 1, VALUES(expire_time));
+
+-- name: claim_entering(entry, key)
+INSERT INTO sqllock_fences (lock_key, owner, session_id, expire_time) VALUES (:entry, '', 0, 0), (:key, '', 0, 0)
+ON DUPLICATE KEY UPDATE expire_time = expire_time;
+
 -- name: claim(key)
 INSERT INTO sqllock_fences (lock_key, owner, session_id, expire_time) VALUES (:key, '', 0, 0)
 ON DUPLICATE KEY UPDATE expire_time = expire_time;

@@ -62,6 +62,9 @@ WHERE locktype = 'advisory' AND objsubid = 2 AND classid::bigint = :key_tag::big
 -- name: try(key, shared, key_tag, owner_tag)
 SELECT WHERE sqllock_try_fence(:key::bytea, :shared::boolean, :key_tag::int, :owner_tag::int);
 
+-- name: take_fence(key, try)
+SELECT FROM generate_series(1, sqllock_take_fence(:key::bytea, :try::boolean));
+
 -- name: own_wait_limit()
 SELECT current_setting('lock_timeout') <> '0';
 

@@ -37,7 +37,7 @@ func (t Tx) tryUntilDeadline(ctx context.Context, k row, unchanged bool) error {
 	backoff := pause.Backoff{Max: 50 * time.Millisecond}
 	for try := 0; ; try++ {
 		err := t.tryRow(ctx, k, unchanged)
-		if !errors.Is(err, driver.ErrBusy) {
+		if !errors.Is(err, driver.ErrBusy) || errors.Is(err, ErrLeased) {
 			return err
 		}
 		if try == 0 && t.Patient && t.hasOwnLimit(ctx) {
@@ -66,8 +66,9 @@ func (t Tx) waitUntilDeadline(ctx context.Context, k row) error {
 	if err == nil {
 		err = t.wait(ctx, k, false)
 	}
-	if err == nil {
-		_, err = t.Exec(ctx, limitWait, int64(0))
+	if err == nil || errors.Is(err, ErrLeased) {
+		_, failure := t.Exec(ctx, limitWait, int64(0))
+		err = cmp.Or(failure, err)
 	}
 	if store.Is(err, store.LockTimeout) {
 		return driver.ErrBusy
@@ -85,6 +86,8 @@ func (t Tx) hasOwnLimit(ctx context.Context) (limited bool) {
 
 func (t Tx) tryRow(ctx context.Context, k row, unchanged bool) error {
 	switch d := t.Store.Dialect(); {
+	case d.Has(dialect.Functions) && k.seizes:
+		return t.takeInFunction(ctx, k.Name, true)
 	case d.Has(dialect.Functions):
 		return t.tryInFunction(ctx, k)
 	case d.Has(dialect.SessionLimits):

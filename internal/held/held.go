@@ -41,6 +41,14 @@ func LeaseOf(ctx context.Context) Lease {
 	return lease
 }
 
+// KeysOf returns the keys of every lease in ctx.
+func KeysOf(ctx context.Context) []Key {
+	if lease := LeaseOf(ctx); lease != nil {
+		return lease.Keys()
+	}
+	return nil
+}
+
 // Innermost returns the first key of the lease that ctx is known to carry.
 func Innermost(ctx context.Context) Key { return LeaseOf(ctx).Keys()[0] }
 

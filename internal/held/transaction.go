@@ -81,11 +81,13 @@ type Keeper interface {
 	Ended(committed bool)
 }
 
-// A SingleWriter is a driver's client whose store allows one write at a time, so
-// that it cannot write a lease while the caller's own transaction is open.
-type SingleWriter interface {
-	// BlockedBy reports whether a transaction of ours on that store is open around ctx.
+// A RowStore is a driver's client whose leases are rows, which the caller's own
+// transaction can keep it from writing.
+type RowStore interface {
+	// BlockedBy reports whether a transaction of ours around ctx is SQLite's one writer.
 	BlockedBy(ctx context.Context) bool
-	// AcquireIn grants a free key for as long as that transaction lasts.
+	// UnderTxlock reports whether one has a txlock on key.
+	UnderTxlock(ctx context.Context, key string) bool
+	// AcquireIn follows either, and grants a free key for as long as that transaction lasts.
 	AcquireIn(ctx context.Context, r driver.Request) (driver.Grant, error)
 }

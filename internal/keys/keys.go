@@ -83,6 +83,12 @@ func Describe(given []string) string {
 	return fmt.Sprintf("one of %d keys", len(given))
 }
 
+// Quote names a stored key in a message.
+func Quote(stored string) string {
+	_, key := Decode(stored)
+	return Describe([]string{key})
+}
+
 // A Tag says what follows it.
 type Tag byte
 
@@ -90,6 +96,7 @@ type Tag byte
 const (
 	inNamespace Tag = ':'
 	Permit      Tag = '#' // a slot number
+	Entry       Tag = 'e' // the fence row on which txlocks queue on InnoDB
 	Note        Tag = 'h' // who holds a session lock
 	Task        Tag = 'k' // a task's key, after its kind
 	Leader      Tag = 'l' // a leader's name

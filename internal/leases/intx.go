@@ -36,7 +36,7 @@ func TakeIn(ctx context.Context, tx store.Tx, key string, shared bool) (driver.G
 	}
 	rows, err := readRows(ctx, q, inspect, stmt.Bytes{key})
 	row := rows[key]
-	busy := row.Live() && !row.Shared()
+	busy := row.Live() && !row.Shared() && !row.reserved()
 	if err == nil && row.Shared() && !shared {
 		busy, err = hasReaders(ctx, q, key)
 	}
@@ -48,6 +48,17 @@ func TakeIn(ctx context.Context, tx store.Tx, key string, shared bool) (driver.G
 	}
 	return writeLock{tx}, nil
 }
+
+// Under grants a key to the transaction that has a txlock on it.
+func (t *Table) Under(tx store.Tx) driver.Grant { return underTxlock{writeLock{tx}, t} }
+
+type underTxlock struct {
+	writeLock
+	table *Table
+}
+
+// Token draws outside the transaction, which would keep the counter locked.
+func (u underTxlock) Token(ctx context.Context) (int64, error) { return u.table.DrawToken(ctx) }
 
 // A writeLock is a grant that lasts as long as its transaction.
 type writeLock struct{ tx store.Tx }

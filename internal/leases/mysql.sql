@@ -95,3 +95,30 @@ STRAIGHT_JOIN sqllock_locks AS l FORCE INDEX (PRIMARY) ON l.lock_key = mine.lock
 INSERT INTO sqllock_counters (name, value)
 VALUES ('token', LAST_INSERT_ID(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))))
 ON DUPLICATE KEY UPDATE value = LAST_INSERT_ID(GREATEST(value + :n, VALUES(value)));
+
+-- name: hand_over(key, owner, length)
+UPDATE sqllock_locks
+SET owner = 'txlock', holder = 'txlock', acquire_time = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
+    expire_time = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :length
+WHERE lock_key = :key AND owner = :owner;
+
+-- name: reserve(key, length, longest)
+-- It reports as take does. The last assignment sees the values that the others have set.
+INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
+VALUES (:key, 'txlock', 'txlock', TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
+    TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :length + LAST_INSERT_ID(1) - 1)
+ON DUPLICATE KEY UPDATE
+    owner        = IF(expire_time <= VALUES(acquire_time), VALUES(owner), owner),
+    holder       = IF(expire_time <= VALUES(acquire_time), VALUES(holder), holder),
+    acquire_time = IF(expire_time <= VALUES(acquire_time), VALUES(acquire_time), acquire_time),
+    expire_time  = IF(owner = 'txlock' AND acquire_time > VALUES(acquire_time) - :longest, VALUES(expire_time), expire_time + LAST_INSERT_ID(0));
+
+-- name: lock_row(key)
+-- It changes only a live row, and so counts two rows for that alone, whatever the
+-- connection's flags. LAST_INSERT_ID is the caller's.
+INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time) VALUES (:key, '', '', 0, 0)
+ON DUPLICATE KEY UPDATE acquire_time = acquire_time - (expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)));
+
+-- name: end_reservation(key)
+UPDATE sqllock_locks SET expire_time = 0, acquire_time = acquire_time - 1
+WHERE lock_key = :key AND (owner = 'txlock' OR expire_time <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)));

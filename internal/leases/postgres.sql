@@ -124,3 +124,8 @@ INSERT INTO sqllock_counters AS c (name, value)
 SELECT 'token', (extract(epoch FROM statement_timestamp()) * 1000000)::bigint FROM durable
 ON CONFLICT (name) DO UPDATE SET value = greatest(c.value + :n::bigint, excluded.value)
 RETURNING value;
+
+-- name: hand_over(key, owner, length)
+UPDATE sqllock_locks SET owner = 'txlock', holder = 'txlock', acquire_time = now, expire_time = now + :length::bigint
+FROM (SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now, set_config('lock_timeout', '100', true)) AS clock
+WHERE lock_key = :key::bytea AND owner = :owner::text;

@@ -24,7 +24,7 @@ import (
 
 // Share takes key alongside other readers.
 func (t *Table) Share(ctx context.Context, key, owner string, ttl time.Duration) (*Grant, error) {
-	if err := t.mark(ctx, key, nil); err != nil {
+	if err := pastReservation(ctx, func() error { return t.mark(ctx, key, nil) }); err != nil {
 		return nil, err
 	}
 	l, err := t.TakeOnce(ctx, keys.Child(key, keys.Reader, owner), owner, ttl)
@@ -32,7 +32,7 @@ func (t *Table) Share(ctx context.Context, key, owner string, ttl time.Duration)
 		return nil, err
 	}
 	l.shares = key
-	if err := t.mark(ctx, key, l); err != nil {
+	if err := pastReservation(ctx, func() error { return t.mark(ctx, key, l) }); err != nil {
 		l.forget()
 		t.active.Add(-1)
 		return nil, err
@@ -44,7 +44,12 @@ func (t *Table) Share(ctx context.Context, key, owner string, ttl time.Duration)
 func (t *Table) mark(ctx context.Context, key string, reader *Grant) error {
 	for {
 		var rows map[string]Row
-		err := t.store.Vital(ctx, func(c *store.Conn) (err error) {
+		run := t.store.Vital
+		// A txlock can keep the statement waiting, on InnoDB for a second, and renewals need a connection.
+		if _, stuck := t.stuck.Load(key); reader != nil && (stuck || t.store.Dialect().Has(dialect.SessionLimits)) {
+			run = t.store.Run
+		}
+		err := run(ctx, func(c *store.Conn) (err error) {
 			step := func() (err error) {
 				if reader != nil {
 					_, err = c.Exec(ctx, markShared, []byte(key), rand.Text())
@@ -64,7 +69,12 @@ func (t *Table) mark(ctx context.Context, key string, reader *Grant) error {
 			})
 		})
 		switch row := rows[key]; {
-		case store.Is(err, store.LockTimeout): // readers queue on the marker
+		case store.Is(err, store.LockTimeout): // readers queue on the marker, and a txlock never has that
+			if rows, err = t.Inspect(ctx, stmt.Bytes{key}); err != nil {
+				return err
+			} else if !rows[key].Shared() {
+				return t.noteStuck(key)
+			}
 		case err != nil:
 			return err
 		case row.Live() && !row.Shared():
@@ -84,7 +94,11 @@ func hasReaders(ctx context.Context, q store.Querier, key string) (found bool, e
 // Own takes key for a writer, clearing a marker that no reader stands behind.
 func (t *Table) Own(ctx context.Context, key, owner string, ttl time.Duration) (*Grant, error) {
 	for {
-		l, err := t.Take(ctx, key, owner, ttl)
+		var l *Grant
+		err := pastReservation(ctx, func() (err error) {
+			l, err = t.Take(ctx, key, owner, ttl)
+			return err
+		})
 		busy, ok := errors.AsType[Busy](err)
 		if !ok || !busy.Shared() {
 			return l, err

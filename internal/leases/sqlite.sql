@@ -70,3 +70,11 @@ INSERT INTO sqllock_counters (name, value)
 VALUES ('token', CAST(unixepoch('subsec') * 1000000 AS INTEGER))
 ON CONFLICT (name) DO UPDATE SET value = max(value + :n, excluded.value)
 RETURNING value;
+
+-- name: hand_over(key, owner, length)
+UPDATE sqllock_locks SET owner = 'txlock', holder = 'txlock', acquire_time = CAST(unixepoch('subsec') * 1000000 AS INTEGER),
+    expire_time = CAST(unixepoch('subsec') * 1000000 AS INTEGER) + :length
+WHERE lock_key = :key AND owner = :owner;
+
+-- name: drop_reservation(key)
+UPDATE sqllock_locks SET expire_time = 0 WHERE lock_key = :key AND owner = 'txlock';

@@ -1,8 +1,8 @@
 // Package leases keeps expiring rows in sqllock_locks: the holders of the
 // uniquekey strategy, and every strategy's tickets and notices. It also draws tokens.
 //
-// Each change is one statement, so a frozen process never holds a row lock that
-// another needs. Concurrent calls share statements.
+// Each change is one statement, so a frozen holder never has a row lock that another
+// needs. Only a txlock keeps one. Concurrent calls share statements.
 package leases
 
 import (

@@ -62,21 +62,20 @@ func (t *Table) take(ctx context.Context, l *Grant) (*Grant, error) {
 
 // takeAlone keeps a locked row off the connection that renewals depend on, and out of other callers' batches.
 func (t *Table) takeAlone(ctx context.Context, item *taking) error {
-	key := item.lease.key
 	answers, err := t.write(ctx, t.store.Run, []*taking{item})
-	if !store.Is(err, store.LockTimeout) {
-		t.stuck.Delete(key)
-		return t.settle(item, answers[0], err)
+	if store.Is(err, store.LockTimeout) {
+		err = t.noteStuck(item.lease.key)
 	}
+	return t.settle(item, answers[0], err)
+}
+
+// noteStuck is for a row that stays locked, as a txlock's does. It returns
+// driver.ErrBusy, and not a Busy, which a caller might think worth another try at once.
+func (t *Table) noteStuck(key string) error {
 	if _, known := t.stuck.LoadOrStore(key, nil); !known {
 		time.AfterFunc(time.Minute, func() { t.stuck.Delete(key) })
 	}
-	// Someone is writing the row. If they are only slow, this try sees the result.
-	answers, err = t.write(ctx, t.store.Run, []*taking{item})
-	if store.Is(err, store.LockTimeout) {
-		err = Busy{}
-	}
-	return t.settle(item, answers[0], err)
+	return driver.ErrBusy
 }
 
 func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
@@ -92,7 +91,11 @@ func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 		}
 	}
 	answers, err := t.write(ctx, t.store.Vital, items)
-	if store.Is(err, store.LockTimeout) {
+	switch {
+	case !store.Is(err, store.LockTimeout):
+	case len(items) == 1 && t.store.Dialect().Has(dialect.SessionLimits): // a whole second has passed
+		err = t.noteStuck(items[0].lease.key)
+	default:
 		err = errLocked
 	}
 	for i, call := range now {

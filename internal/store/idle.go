@@ -25,8 +25,11 @@ var errDiedIdle = failure{Broken, fmt.Errorf("%w: the connection was closed whil
 
 // confirm returns a Broken failure unless a connection that has rested is still of use.
 func (c *Conn) confirm(ctx context.Context, taken *slot) error {
-	if !c.probed || taken.Rested < lookAfter && !taken.Doubted {
+	if !c.probed && taken.Rested < pingBlindAfter || taken.Rested < lookAfter && !taken.Doubted {
 		return nil
+	}
+	if !c.probed { // it was opened for a caller who was served sooner by another
+		c.inspect()
 	}
 	if c.pool.Closed() {
 		return errDiedIdle // and no other will be opened

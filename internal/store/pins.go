@@ -92,6 +92,9 @@ func (s *Store) connectPin(ctx context.Context, right *conns.Pin, take func(cont
 	return pin, nil
 }
 
+// Expires returns the end of the connection's lifetime, or zero.
+func (pin *Pin) Expires() time.Time { return pin.slot.Expires }
+
 // Affordable reports whether a lock's pin may be kept while its owner only waits.
 func (pin *Pin) Affordable() bool { return pin.right.Affordable() }
 

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,10 +40,7 @@ func newPool(b Backend) *pool {
 	p := &pool{backend: b, prepared: newPreparedSet()}
 	runtime.AddCleanup(p, (*preparedSet).close, p.prepared)
 	p.conns = conns.New(p)
-	p.pins.Size = func() int {
-		size, _ := b.Usage()
-		return size
-	}
+	p.pins.Usage = b.Usage
 	p.queues.init(b.Usage)
 	return p
 }
@@ -100,44 +96,13 @@ func (p *pool) connect(ctx context.Context, source Source) (*Conn, error) {
 // A Source gives a connection. done is called after it has been closed.
 type Source func(ctx context.Context) (conn *sql.Conn, done func(), err error)
 
-// privateLinger is how long a private pool outlasts its last connection.
-const privateLinger = 50 * time.Millisecond
-
-// Private is a Source that takes connections through a *sql.DB of its own, which keeps
-// none idle. That runs a goroutine, and a handle is never closed, so it is closed when unused.
+// Private is a Source that takes each connection through a *sql.DB of its own. That runs
+// a goroutine and a handle is never closed, so it ends with the connection.
 func Private(open func() *sql.DB) Source {
-	var mu sync.Mutex
-	var db *sql.DB
-	var users int
-	var idle *time.Timer
-	closeIfIdle := func() {
-		mu.Lock()
-		defer mu.Unlock()
-		if users == 0 && db != nil {
-			_ = db.Close()
-			db = nil
-		}
-	}
-	done := func() {
-		mu.Lock()
-		defer mu.Unlock()
-		if users--; users > 0 {
-			return
-		}
-		if idle == nil {
-			idle = time.AfterFunc(privateLinger, closeIfIdle)
-		}
-		idle.Reset(privateLinger)
-	}
 	return func(ctx context.Context) (*sql.Conn, func(), error) {
-		mu.Lock()
-		if users++; db == nil {
-			db = open()
-			db.SetMaxIdleConns(0)
-		}
-		pool := db
-		mu.Unlock()
-		conn, err := pool.Conn(ctx)
+		db := open()
+		done := func() { _ = db.Close() }
+		conn, err := db.Conn(ctx)
 		if err != nil {
 			done()
 		}
@@ -199,6 +164,17 @@ func (s *Store) PoolSize() int {
 
 // SamePool reports whether two handles are on one application pool.
 func (s *Store) SamePool(other *Store) bool { return s.pool == other.pool }
+
+// SameTables reports whether two handles are sure to use the same tables.
+func (s *Store) SameTables(other *Store) bool {
+	return s.SamePool(other) && s.options.Schema == other.options.Schema
+}
+
+// PoolIsFull reports whether every connection of the application's pool is in use.
+func (s *Store) PoolIsFull() bool {
+	size, inUse := s.pool.Usage()
+	return size > 0 && inUse >= size
+}
 
 // CountAdvisory adds delta to the advisory locks held through this pool.
 func (s *Store) CountAdvisory(delta int) int { return int(s.pool.advisory.Add(int64(delta))) }

@@ -170,6 +170,9 @@ func (f foreign) Query(ctx context.Context, st *stmt.Statement, each func(Scan) 
 }
 
 func (f foreign) query(ctx context.Context, tx SQLTx, b bound, each func(Scan) error) (err error) {
+	// database/sql reads the context from a goroutine that outlasts the call, and Gin reuses its own.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	var rows *sql.Rows
 	if prepared := f.prepared(ctx, b); prepared != nil {
 		rows, err = prepared.QueryContext(ctx, b.values...)

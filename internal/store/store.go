@@ -125,8 +125,9 @@ type Store struct {
 	pool      *pool
 	options   Options
 	schema    *stmt.Schema
-	mistake   error // why the handle cannot be used at all
-	badSchema error // why options.Schema is refused
+	borrow    Source // for the transactions that we begin
+	mistake   error  // why the handle cannot be used at all
+	badSchema error  // why options.Schema is refused
 
 	mu       sync.Mutex
 	services map[string]*service
@@ -154,11 +155,26 @@ func New[P any, O ~func(*Options)](identity *P, b Backend, opts []O) *Store {
 		pools.byIdentity[identity] = weak.Make(s.pool)
 		runtime.AddCleanup(s.pool, forgetPool, any(identity))
 	}
+	s.borrow = s.pool.backend.Borrow
 	s.pool.conns.Raise(s.options.Connections)
 	if t := s.options.Tracer; t != nil {
 		s.pool.tracer.Store(&t)
 	}
 	return s
+}
+
+// BeginThrough has a new handle's transactions take the pool's connections by another way.
+func (s *Store) BeginThrough(borrow Source) *Store {
+	s.borrow = borrow
+	return s
+}
+
+// Quiet returns a handle on the same tables that starts no reaper and logs nothing.
+func (s *Store) Quiet() *Store {
+	q := &Store{pool: s.pool, options: s.options, schema: s.schema, borrow: s.borrow, mistake: s.mistake, badSchema: s.badSchema,
+		services: map[string]*service{}, lastRun: map[string]time.Time{}}
+	q.options.NoReaper, q.options.Logger = true, slog.New(slog.DiscardHandler)
+	return q
 }
 
 func forgetPool(identity any) {

@@ -60,7 +60,7 @@ func (s *Store) BeginTx(ctx context.Context, level sql.IsolationLevel) (tx *sql.
 		return nil, nil, s.mistake
 	}
 	for stale := 0; ; stale++ {
-		conn, err := s.pool.lend(ctx)
+		conn, err := s.pool.lend(ctx, s.borrow)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -81,7 +81,7 @@ func (s *Store) BeginTx(ctx context.Context, level sql.IsolationLevel) (tx *sql.
 
 // lend waits for the application's pool, until that has been full and given us nothing
 // for conns.Starvation. A pool that moves is only busy.
-func (p *pool) lend(ctx context.Context) (*Conn, error) {
+func (p *pool) lend(ctx context.Context, borrow Source) (*Conn, error) {
 	waiting, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watch := time.AfterFunc(conns.Starvation, func() {
@@ -94,7 +94,7 @@ func (p *pool) lend(ctx context.Context) (*Conn, error) {
 		}
 	})
 	defer watch.Stop()
-	conn, err := p.Borrow(waiting)
+	conn, err := p.connect(waiting, borrow)
 	if err == nil {
 		now := time.Now()
 		p.lastLoan.Store(&now)
@@ -110,6 +110,8 @@ type Tx interface {
 	SQL() *sql.Tx
 	// Open reports whether it has begun, and can still commit.
 	Open() bool
+	// HoldsTxlock reports whether it has a txlock on a key in the tables of s.
+	HoldsTxlock(ctx context.Context, s *Store, key string) bool
 	// Bypass calls reach, if it is open, to find a way to the driver's own
 	// transaction. database/sql would roll back beside a statement that it does not
 	// know of, so from then on a cancellation calls the function that reach returns,

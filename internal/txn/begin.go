@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock/driver"
@@ -32,13 +33,21 @@ func (t *Tx) begin() error {
 			return err
 		}
 	}
-	leases, err := t.queue(w)
-	if err != nil {
+	w.leases = slices.Concat(w.leases, t.wantStandIns(w.rows))
+	if err := t.queue(w); err != nil {
 		return err
 	}
-	rows := append(w.rows, leases...)
-	if err := t.enter(len(leases) > 0); err != nil {
+	rows := w.rows
+	for _, lease := range t.ahead {
+		rows = append(rows, rowKey{s.Store, lease})
+	}
+	if err := t.enter(len(w.leases) > 0); err != nil {
 		return err
+	}
+	for _, in := range t.standIns {
+		if err := in.HandOver(t.ctx); err != nil {
+			return err
+		}
 	}
 	if err := t.connect(); err != nil {
 		return err
@@ -65,8 +74,8 @@ func (t *Tx) begin() error {
 	return nil
 }
 
-// queue is all the waiting that is done without a connection. It returns the leases.
-func (t *Tx) queue(w wanted) (leases []rowKey, err error) {
+// queue is all the waiting that is done without a connection.
+func (t *Tx) queue(w wanted) (err error) {
 	s, ctx := t.series, t.ctx
 	if s.Kind.isWork() && s.wanted.size() > 0 { // other jobs and tasks may have its place meanwhile
 		s.Store.Queues().Work.Leave()
@@ -77,13 +86,13 @@ func (t *Tx) queue(w wanted) (leases []rowKey, err error) {
 		ctx, cancel = context.WithDeadline(ctx, s.limited.until)
 		defer cancel()
 	}
-	if err = s.awaitRowTurn(ctx, w.rows); err == nil {
-		leases, err = t.takeLeases(ctx, w)
+	if err = s.awaitRowTurn(ctx, w); err == nil {
+		err = t.takeLeases(ctx, w)
 	}
 	if err != nil && ctx.Err() != nil && t.ctx.Err() == nil {
 		t.lose(loss{cause: busyKey, key: s.lostOn, err: err})
 	}
-	return leases, err
+	return err
 }
 
 func (s *series) rowKeys() (rows []rowKey) {
@@ -109,13 +118,15 @@ func (r *rowTurn) leave() {
 
 // awaitRowTurn takes the turn for the txlock that the last run lost on, or else for the
 // call's own. It takes none if the run is to wait for a lease.
-func (s *series) awaitRowTurn(ctx context.Context, rows []rowKey) error {
+func (s *series) awaitRowTurn(ctx context.Context, w wanted) error {
+	rows := w.rows
 	at := slices.IndexFunc(rows, func(k rowKey) bool { return !k.Leased() && k.Name == s.lostOn })
 	if at < 0 && s.Kind == TxLock {
 		at = 0
 	}
-	// The transaction around a nested call may hold rows that the turn's owner waits for.
-	if at < 0 || s.nested || s.crowdedOut || s.wanted.lease(s.lostOn) >= 0 {
+	// The turn's owner may be waiting for the transaction around a nested call, or for the caller's lease.
+	holds := func(k held.Key) bool { return k.Name == rows[at].Name }
+	if at < 0 || s.nested || s.crowdedOut || w.lease(s.lostOn) >= 0 || slices.ContainsFunc(held.KeysOf(ctx), holds) {
 		s.rowTurn.leave()
 		return nil
 	}
@@ -139,11 +150,11 @@ func (s *series) awaitRowTurn(ctx context.Context, rows []rowKey) error {
 }
 
 // takeLeases takes the lease that the last run lost on, and then the others.
-func (t *Tx) takeLeases(ctx context.Context, w wanted) (taken []rowKey, err error) {
+func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 	s := t.series
 	leases := slices.Clone(w.leases)
 	if at := w.lease(s.lostOn); at > 0 {
-		leases[0], leases[at] = leases[at], leases[0]
+		leases = slices.Concat(leases[at:at+1], leases[:at], leases[at+1:])
 	}
 	if s.wanted.size() > 0 {
 		t.stubbornness = s.stubborn.Next()
@@ -165,17 +176,19 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) (taken []rowKey, err erro
 			if !s.nested && limit != held.Forever && mayPass(err) {
 				t.lose(loss{cause: busyKey, key: lease.Name, err: err})
 			}
-			return nil, err
+			return err
 		}
-		taken = append(taken, rowKey{s.Store, key})
+		if key.Leased() {
+			t.ahead = append(t.ahead, key)
+		}
 	}
-	return taken, nil
+	return nil
 }
 
 // mayPass reports whether a limited wait for a lease may succeed if it is made again.
 // ErrLost is among these, as forupdate's locks end when the database sees a deadlock.
 func mayPass(err error) bool {
-	return errors.Is(err, driver.ErrBusy) || errors.Is(err, driver.ErrFull) || errors.Is(err, driver.ErrLost)
+	return errors.Is(err, driver.ErrBusy) && !errors.Is(err, fencerow.ErrCircle) || errors.Is(err, driver.ErrFull) || errors.Is(err, driver.ErrLost)
 }
 
 // enter waits for a place in the pool's count. A transaction that one of ours on the
@@ -243,9 +256,11 @@ func (t *Tx) lockFirst(ctx context.Context, rows []rowKey, alone bool) error {
 			return err
 		}
 		in := t.rows(handle, keys)
-		in.Fresh, in.Deadline, in.Patient = true, deadline, true
+		in.Fresh, in.Deadline, in.Patient, in.Restarts, in.Leases = true, deadline, true, true, t.ahead
 		if err := in.Take(ctx, keys); err != nil {
-			if errors.Is(err, driver.ErrBusy) && !s.nested {
+			if errors.Is(err, fencerow.ErrLeased) {
+				t.lose(loss{cause: busyKey, key: keyOf(err), err: err, leased: handle})
+			} else if errors.Is(err, driver.ErrBusy) && !s.nested {
 				t.lose(loss{cause: busyKey, key: keyOf(err), err: err, row: true})
 			}
 			return err

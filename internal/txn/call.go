@@ -81,6 +81,8 @@ type series struct {
 
 	wanted wanted
 	lostOn string // the key that the last run lost on, if any
+	// leased has the txlocks that have met a lease. Each later run waits for them as leases.
+	leased map[store.FenceRow]bool
 	// These mean that the last run, as it began, could not lock that row, or had no place.
 	alone, crowdedOut bool
 	// limited is the last run's loss, if the function's own deadline limits the wait for
@@ -158,6 +160,7 @@ func (s *series) runFunc(ctx context.Context) (*Tx, error) {
 		}
 		t := s.newTx(ctx)
 		err := t.run()
+		s.noteLeased(t.lost)
 		if t.called || t.lost == nil {
 			return t, err
 		}

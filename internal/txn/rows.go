@@ -22,6 +22,9 @@ type locks struct {
 	written map[store.FenceRow]bool
 	// first were locked as it began, so no rollback to a savepoint gives them up.
 	first []rowKey
+	// leases have guarded it, or were taken for it. txlocks are all that it has had.
+	leases  []held.Key
+	txlocks map[store.FenceRow]bool
 	// inSavepoints were locked inside the calls that have joined it and are still open.
 	inSavepoints []rowKey
 	savepoints   int
@@ -31,7 +34,7 @@ type locks struct {
 func (t *Tx) rows(s *store.Store, keys []held.Key) fencerow.Tx {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	in := fencerow.Tx{Store: s, Querier: s.In(t.sql), Labels: t.locks.labels, InPlace: t.pinned}
+	in := fencerow.Tx{Store: s, Querier: s.In(t.sql), SQL: t.sql, Labels: t.locks.labels, Leases: t.locks.leases, InPlace: t.pinned}
 	for _, key := range keys {
 		if key.Leased() {
 			t.locks.labels++
@@ -50,13 +53,17 @@ func (t *Tx) noteLocked(rows []rowKey, first bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, k := range rows {
-		if !k.Exclusive() {
-			continue
-		}
 		if t.locks.written == nil {
-			t.locks.written = map[store.FenceRow]bool{}
+			t.locks.written, t.locks.txlocks = map[store.FenceRow]bool{}, map[store.FenceRow]bool{}
 		}
-		t.locks.written[k.row()] = true
+		if k.Exclusive() {
+			t.locks.written[k.row()] = true
+		}
+		if k.Leased() {
+			t.locks.leases = append(t.locks.leases, k.Key)
+		} else {
+			t.locks.txlocks[k.row()] = true
+		}
 	}
 	if first {
 		t.locks.first = rows
@@ -69,7 +76,7 @@ func (t *Tx) noteLocked(rows []rowKey, first bool) {
 func (t *Tx) lockedFirst(rows []rowKey) bool {
 	for _, k := range rows {
 		covers := func(first rowKey) bool {
-			return first.row() == k.row() && (first.ID == k.ID || !k.Leased() && first.Exclusive())
+			return first.row() == k.row() && first.ID == k.ID
 		}
 		if !slices.ContainsFunc(t.locks.first, covers) || k.Leased() && k.Verify() != nil {
 			return false
@@ -104,8 +111,11 @@ func (t *Tx) lockUntil(ctx context.Context, s *store.Store, keys []held.Key, dea
 		}
 		in := t.rows(s, keys)
 		in.Deadline, in.Patient, in.InPlace = deadline, patient, in.InPlace && patient
+		in.Restarts = patient && !in.InPlace && !t.hasGivenUp(keys)
 		err := in.Take(ctx, keys)
 		switch {
+		case in.Restarts && errors.Is(err, fencerow.ErrLeased):
+			t.lose(loss{cause: busyKey, key: keyOf(err), err: err, leased: s, until: t.ownDeadline(ctx)})
 		case errors.Is(err, sqldriver.ErrBadConn):
 			return fmt.Errorf("%w (a lock guards the transaction that it is taken in, whose queries must be closed first)", err)
 		case store.Is(err, store.LockTimeout) && !s.Dialect().Has(dialect.ErrorsAbort):
@@ -128,6 +138,23 @@ func (t *Tx) exec(ctx context.Context, statements func() error) error {
 	err := statements()
 	t.noteConflict(err)
 	return err
+}
+
+// HoldsTxlock implements store.Tx. It locks the key again, as the function may have
+// rolled back to a savepoint of its own.
+func (t *Tx) HoldsTxlock(ctx context.Context, s *store.Store, name string) bool {
+	key := held.Key{Name: name}
+	t.mu.Lock()
+	had, leases := t.locks.txlocks[rowKey{s, key}.row()], t.locks.leases
+	t.mu.Unlock()
+	if !had || !t.Store().SamePool(s) {
+		return false
+	}
+	// One that went ahead under a lease has only the fence row.
+	if _, under, err := fencerow.HeldAs(ctx, s, name, slices.Concat(leases, held.KeysOf(ctx))); under || err != nil {
+		return false
+	}
+	return t.lockUntil(ctx, s, []held.Key{key}, time.Now(), false) == nil
 }
 
 // Guard implements held.Transaction.
@@ -174,7 +201,7 @@ func errEnclosed(name string) error {
 // LockIn locks the rows of keys in a transaction that the caller has passed. That may
 // be one of ours, a second one inside it, or neither. With try, it does not wait.
 func LockIn(ctx context.Context, s *store.Store, tx store.Execer, keys []held.Key, try bool) error {
-	in := fencerow.Tx{Store: s, Querier: s.In(tx)}
+	in := fencerow.Tx{Store: s, Querier: s.In(tx), SQL: store.Unwrapped(tx)}
 	if try {
 		in.Deadline = time.Now()
 	}
@@ -183,7 +210,7 @@ func LockIn(ctx context.Context, s *store.Store, tx store.Execer, keys []held.Ke
 		return in.Take(ctx, keys)
 	}
 	for t := around.tx; t != nil; t = t.series.outer {
-		if passed := store.Unwrapped(tx); passed != nil && passed == t.SQL() {
+		if in.SQL != nil && in.SQL == t.SQL() {
 			return t.lockPassed(ctx, s, keys, in.Deadline)
 		}
 	}

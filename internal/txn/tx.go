@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/store"
 )
@@ -43,6 +44,8 @@ type Tx struct {
 	unwatch      func() bool
 	cancelSQL    func()
 	end          func()
+	ahead        []held.Key // the leases that it took before it began
+	standIns     []*fencerow.StandIn
 
 	// busy is held while statements of ours run, since goroutines may share the transaction.
 	busy sync.Mutex
@@ -227,6 +230,9 @@ func (t *Tx) close() {
 	}
 	if t.admitted {
 		t.Store().Queues().Transactions.Leave()
+	}
+	for _, in := range t.standIns {
+		in.Close()
 	}
 	for _, k := range t.keepers {
 		k.Ended(hasCommitted)

@@ -19,8 +19,7 @@ const (
 	// key may be closing a circle, and waits for laterKeyWait.
 	firstKeyWait = time.Second
 	laterKeyWait = firstKeyWait / 10
-	// defaultTTL stands in for the TTL that a txlock does not have.
-	defaultTTL = 30 * time.Second
+	defaultTTL   = fencerow.DefaultTTL
 )
 
 // The causes of a loss, as sqldb.Rerun gives them.
@@ -40,6 +39,8 @@ type loss struct {
 	// These say what a run gave up on before it called the function: the key's row, or a
 	// place in the pool's count.
 	row, place bool
+	// leased is the handle of a txlock that has met a lease.
+	leased *store.Store
 }
 
 func keyOf(err error) string {
@@ -69,7 +70,7 @@ func (t *Tx) noteConflict(err error) {
 // It reports false if the run is over, or if it may not give up on a key.
 func (t *Tx) lose(lost loss) bool {
 	t.mu.Lock()
-	if t.state != open || lost.cause == busyKey && t.pinned {
+	if t.state != open || lost.cause == busyKey && t.pinned && lost.leased == nil {
 		t.mu.Unlock()
 		return false
 	}
@@ -124,7 +125,7 @@ func (t *Tx) await(ctx context.Context, keys []held.Key, try wait) error {
 		if err != nil && ctx.Err() != nil && t.rolledBack.Err() == nil {
 			t.Avoid(key) // the function may go on without it
 		}
-		if !errors.Is(err, driver.ErrBusy) {
+		if !errors.Is(err, driver.ErrBusy) || errors.Is(err, fencerow.ErrLeased) && t.rolledBack.Err() != nil {
 			return err
 		}
 		if slices.Contains(t.overdue, key) {

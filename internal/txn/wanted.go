@@ -91,10 +91,7 @@ func (t *Tx) Want(leases []held.Want) {
 // wantRows leaves out a lease that was taken after the call began. It will not be
 // held when the next run begins, unless it is wanted as a lease.
 func (t *Tx) wantRows(s *store.Store, keys []held.Key) {
-	var callers []held.Key
-	if lease := held.LeaseOf(t.ctx); lease != nil {
-		callers = lease.Keys()
-	}
+	callers := held.KeysOf(t.ctx)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, key := range keys {
@@ -119,9 +116,31 @@ func (t *Tx) Avoid(name string) {
 	t.avoided[name] = true
 }
 
-// handOn returns the keys that the next run is to begin with.
+// hasGivenUp reports whether the next run would begin without one of keys.
+func (t *Tx) hasGivenUp(keys []held.Key) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(keys, func(k held.Key) bool { return t.leavesOut(k.Name) })
+}
+
+func (t *Tx) leavesOut(name string) bool { return t.avoided[name] || slices.Contains(t.overdue, name) }
+
+// handOn returns the keys that the next run is to begin with. A reader or a permit
+// comes under a txlock on its key, and would refuse one that came after it.
 func (t *Tx) handOn() wanted {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.asked.filter(func(name string) bool { return !t.avoided[name] && !slices.Contains(t.overdue, name) })
+	next := t.asked.filter(func(name string) bool { return !t.leavesOut(name) })
+	rows := slices.Concat(t.series.Keys, keysOf(next.rows))
+	next.leases = slices.DeleteFunc(next.leases, func(l held.Want) bool {
+		return !l.Exclusive && slices.ContainsFunc(rows, func(k held.Key) bool { return !k.Leased() && k.Name == l.Name })
+	})
+	return next
+}
+
+func keysOf(rows []rowKey) (keys []held.Key) {
+	for _, k := range rows {
+		keys = append(keys, k.Key)
+	}
+	return keys
 }

@@ -32,6 +32,9 @@ func New(db *sql.DB, opts ...sqldb.Option) *sqldb.DB {
 		b.Unprepared = pgx.QueryExecModeExec
 	}
 	if pool, ok := store.Unwrap[driver.Connector, *pgxpool.Pool](db); ok {
+		if b.Unprepared != nil && db.Stats().MaxOpenConnections == 0 { // so the pgxpool sets every limit
+			return store.Wrap[sqldb.DB](store.Of(FromPool(pool, opts...)).BeginThrough(b.Borrow))
+		}
 		own, ownClosed := b.Usage, b.Closed
 		b.Dial, b.Lifetimes = dialBeside(pool), lifetimes(pool)
 		b.Closed = func() bool { return ownClosed() || closed(pool) }
@@ -96,7 +99,20 @@ func dialBeside(pool *pgxpool.Pool) store.Source {
 			own.Close()
 			return nil, nil, err
 		}
-		return conn, func() { done(); own.Close() }, nil
+		return conn, func() { done(); closeSoon(own) }, nil
+	}
+}
+
+// closeSoon does not wait for a link that has gone silent, which pgx gives 15 seconds.
+func closeSoon(pool *pgxpool.Pool) {
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		pool.Close()
+	}()
+	select {
+	case <-closed:
+	case <-time.After(100 * time.Millisecond):
 	}
 }
 

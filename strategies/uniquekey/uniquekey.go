@@ -25,7 +25,7 @@ import (
 // passWindow is how long a key may pass among one locker's callers before it is released.
 const passWindow = 10 * time.Millisecond
 
-// New returns the strategy on db, whose pool must allow two connections.
+// New returns the strategy on db. Its leases exclude txlocks on the same key.
 func New(db *sqldb.DB) driver.Driver { return strategy{db} }
 
 type strategy struct{ db *sqldb.DB }
@@ -127,14 +127,23 @@ func (c *client) FindFree(ctx context.Context, keys []string) (int, error) {
 	return c.Leases.FindFree(ctx, keys)
 }
 
-// BlockedBy implements held.SingleWriter.
+// BlockedBy implements held.RowStore.
 func (c *client) BlockedBy(ctx context.Context) bool {
 	tx, _ := store.TxAround(ctx)
 	return tx != nil && c.Store.Dialect().Has(dialect.SingleWriter) && tx.Store().SamePool(c.Store) && tx.Open()
 }
 
-// AcquireIn implements held.SingleWriter.
+// UnderTxlock implements held.RowStore.
+func (c *client) UnderTxlock(ctx context.Context, key string) bool {
+	tx, _ := store.TxAround(ctx)
+	return tx != nil && tx.HoldsTxlock(ctx, c.Store, key)
+}
+
+// AcquireIn implements held.RowStore.
 func (c *client) AcquireIn(ctx context.Context, r driver.Request) (driver.Grant, error) {
 	tx, _ := store.TxAround(ctx)
+	if !c.BlockedBy(ctx) {
+		return c.Leases.Under(tx), nil
+	}
 	return leases.TakeIn(ctx, tx, r.Key, r.Shared)
 }

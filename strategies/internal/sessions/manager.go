@@ -119,12 +119,14 @@ func (m *Manager) join(ctx context.Context, r driver.Request) (*session, error) 
 func (m *Manager) find(ttl time.Duration) *session {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.sessions[ttl]) == 0 {
-		return nil
+	for _, s := range m.sessions[ttl] {
+		// Signals move when their connection's lifetime ends. Locks cannot.
+		if ends := s.pin.Expires(); m.purpose != keys.ForSignals || ends.IsZero() || time.Now().Before(ends) {
+			s.refs++
+			return s
+		}
 	}
-	s := m.sessions[ttl][0]
-	s.refs++
-	return s
+	return nil
 }
 
 func (m *Manager) list(s *session) {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock/driver"
@@ -56,21 +58,38 @@ func (m *Manager) share(ctx context.Context, r driver.Request) (*Lock, error) {
 		})
 	}
 
-	var free bool
 	err = m.store.Vital(ctx, func(c *store.Conn) error {
-		if _, err := c.Exec(ctx, addReader, l.name.Text, name); err != nil {
-			return err
-		}
-		return c.Query(ctx, isFree, store.Into(&free), name)
+		_, err := c.Exec(ctx, addReader, l.name.Text, name)
+		return err
 	})
-	if err == nil && !free && (gate == nil || gate.Check(ctx) != nil) {
-		err = driver.ErrBusy
+	if err == nil && (gate == nil || gate.Check(ctx) != nil) {
+		err = m.awaitFree(ctx, name)
 	}
 	if err != nil {
 		l.Discard()
 		return nil, err
 	}
 	return l, nil
+}
+
+// awaitFree returns driver.ErrBusy if a writer holds name. One that is only trying, like a
+// reader that has waited, has it for a moment, and a reader whose row is there outlasts that.
+func (m *Manager) awaitFree(ctx context.Context, name string) error {
+	const moment = 250 * time.Millisecond
+	backoff := pause.Backoff{Max: moment / 10}
+	for start := time.Now(); ; {
+		late, free := time.Since(start) > moment, false
+		err := m.store.Vital(ctx, func(c *store.Conn) error { return c.Query(ctx, isFree, store.Into(&free), name) })
+		switch {
+		case err != nil || free:
+			return err
+		case late:
+			return driver.ErrBusy
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return err
+		}
+	}
 }
 
 // yieldToReaders unlocks, and returns, those of the locks just won that have readers.

@@ -112,10 +112,12 @@ func (s *Signal) schedule(delay time.Duration) {
 		after(delay, func(ctx context.Context) { s.take(ctx, delay) })
 	case s.lock != nil && s.lock.session.borrowed:
 		after(borrowedHold, s.move)
+	case s.lock != nil && !s.lock.Pin().Expires().IsZero():
+		after(max(time.Until(s.lock.Pin().Expires()), borrowedHold), s.move)
 	}
 }
 
-// move gives the application its connection back, and takes the signal on one of ours.
+// move takes the signal off a connection that is the application's, or is past its lifetime.
 func (s *Signal) move(ctx context.Context) {
 	s.letGo(ctx)
 	s.take(ctx, 0)
@@ -143,6 +145,7 @@ func (s *Signal) take(ctx context.Context, delay time.Duration) {
 		lock.Discard()
 	default:
 		s.lock = lock
+		s.schedule(0)
 	}
 }
 

@@ -34,9 +34,9 @@ type Client struct {
 // Open returns a client for a strategy. One that keeps locks in sessions needs
 // a server, and a connection beside the shared one and the application's.
 func Open(db *sqldb.DB, strategy string, inSessions bool) (*Client, error) {
-	s, minimum := store.Of(db), 2
+	s, minimum := store.Of(db), 1
 	if inSessions && s.Mistake() == nil {
-		if minimum++; s.Dialect().Has(dialect.SingleWriter) {
+		if minimum = 3; s.Dialect().Has(dialect.SingleWriter) {
 			return nil, fmt.Errorf("%w: SQLite has no locks for %s; use uniquekey", driver.ErrUnsupported, strategy)
 		}
 	}
