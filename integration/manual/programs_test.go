@@ -48,8 +48,12 @@ func TestPrograms(t *testing.T) {
 // built, so that it finds the packages in the build cache.
 func goTool(t *testing.T, command string, args ...string) string {
 	t.Helper()
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append([]string{"-race"}, args...)
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, setting := range info.Settings {
+			if setting.Key == "-race" || setting.Key == "-gcflags" {
+				args = append([]string{setting.Key + "=" + setting.Value}, args...)
+			}
+		}
 	}
 	cmd := exec.CommandContext(t.Context(), "go", append([]string{command}, args...)...)
 	var stderr strings.Builder
