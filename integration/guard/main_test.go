@@ -96,7 +96,7 @@ func awaitBlocked(t *testing.T, c target.Client, kind servers.Kind, n int64) {
 	t.Helper()
 	query := "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'INSERT INTO sqllock_fences%'"
 	if kind.IsPostgres() {
-		query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%sqllock_fences%'"
+		query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%sqllock_%fence%'"
 	}
 	for ctx := bounded(t); kind != target.SQLite && c.Int(t, query) < n; time.Sleep(tick) {
 		require.NoError(t, ctx.Err(), "no guard is waiting")
