@@ -27,7 +27,7 @@ require (
 	github.com/riverqueue/river v0.51.2
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/robfig/cron/v3 v3.0.1
-	github.com/sqllock/sqllock v0.0.0-20270102075307-f3b02ac9f9b8
+	github.com/sqllock/sqllock v0.0.0-20270102153916-2ed18a614c7d
 	github.com/sqllock/sqllock/contrib/otelsqllock v0.0.0-00010101000000-000000000000
 	github.com/shirou/gopsutil/v4 v4.26.6
 	github.com/stretchr/testify v1.12.1

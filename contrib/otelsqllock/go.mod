@@ -3,7 +3,7 @@ module github.com/sqllock/sqllock/contrib/otelsqllock
 go 1.26.0
 
 require (
-	github.com/sqllock/sqllock v0.0.0-20270102075307-f3b02ac9f9b8
+	github.com/sqllock/sqllock v0.0.0-20270102153916-2ed18a614c7d
 	go.opentelemetry.io/otel v1.44.0
 	go.opentelemetry.io/otel/trace v1.44.0
 )

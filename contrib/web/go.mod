@@ -7,7 +7,7 @@ require (
 	github.com/go-chi/chi/v5 v5.5.0
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/labstack/echo/v5 v5.4.7
-	github.com/sqllock/sqllock v0.0.0-20270102075307-f3b02ac9f9b8
+	github.com/sqllock/sqllock v0.0.0-20270102153916-2ed18a614c7d
 	github.com/stretchr/testify v1.12.1
 )
 
