@@ -65,6 +65,9 @@ func TestEverythingRunsOnFourConnectionsBesideAFullPool(t *testing.T) {
 			return len(burst) > 0 && len(ran) == callers
 		})
 		require.NoError(t, <-burst)
+		controls, err := scheduler.New(a.handle, l)
+		require.NoError(t, err)
+		require.NoError(t, controls.Pause(ctx, "tick")) // a job every second would keep a third in use
 		await.Until(t, "it is quiet", func() bool { return ours() <= 2 })
 
 		stop()

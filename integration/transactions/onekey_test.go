@@ -203,6 +203,26 @@ func TestATryAfterARollbackToASavepointLeavesALeaseAlone(t *testing.T) {
 	})
 }
 
+// The tries share a statement, which InnoDB keeps waiting for the txlock's row.
+func TestTriesThatMeetATxlockLockNoLiveRow(t *testing.T) {
+	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
+		a, other := newApp(t, tg), newApp(t, tg)
+		locked := strings.Split("uvwxyz", "")
+		require.NoError(t, txlock.LockAll(bounded(t), other.Handle, other.begin(t, sql.LevelDefault), locked))
+		lease := other.acquire(t, "a", lock.WithTTL(briefTTL))
+		a.acquire(t, "own") // a locker that holds nothing would send its first try alone
+		for round, key := range locked[:3] {
+			first := await.Go(func() error { return a.locker.TryDo(bounded(t), key, nothing) })
+			a.awaitBlocked(t)
+			for _, err := range together(2, func(i int) error { return a.locker.TryDo(bounded(t), []string{"a", locked[round+3]}[i], nothing) }) {
+				require.ErrorIs(t, err, lock.ErrBusy)
+			}
+			require.ErrorIs(t, await.Value(t, first), lock.ErrBusy)
+		}
+		require.NoError(t, lease.Release(t.Context()))
+	})
+}
+
 func TestReadersThatMeetTxlocksCostNoOtherKeyItsLease(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
 		a, other := newApp(t, tg), newApp(t, tg)

@@ -95,7 +95,7 @@ func (in *StandIn) take(ctx context.Context, name string, limit time.Duration) (
 		return driver.ErrBusy
 	}
 
-	quiet := in.store.Quiet()
+	quiet := in.store.ToStandIn()
 	in.locker, err = lock.New(uniquekey.New(store.Wrap[sqldb.DB](quiet)),
 		lock.WithNamespace(namespace), lock.WithTTL(standInTTL), lock.WithLogger(quiet.Logger()))
 	if err != nil {

@@ -47,7 +47,7 @@ func (t *Table) mark(ctx context.Context, key string, reader *Grant) error {
 		run := t.store.Vital
 		// A txlock can keep the statement waiting, on InnoDB for a second, and renewals need a connection.
 		if _, stuck := t.stuck.Load(key); reader != nil && (stuck || t.store.Dialect().Has(dialect.SessionLimits)) {
-			run = t.store.Run
+			run = t.store.Quick
 		}
 		err := run(ctx, func(c *store.Conn) (err error) {
 			step := func() (err error) {

@@ -47,7 +47,7 @@ func (t *Table) take(ctx context.Context, l *Grant) (*Grant, error) {
 	item, key := &taking{lease: l}, l.key
 	t.active.Add(1)
 	err := errLocked
-	if _, stuck := t.stuck.Load(key); !stuck {
+	if _, stuck := t.stuck.Load(key); !stuck && !t.store.ForTxlock() {
 		err = t.takes.Do(ctx, item)
 	}
 	if errors.Is(err, errLocked) {
@@ -78,7 +78,34 @@ func (t *Table) noteStuck(key string) error {
 	return driver.ErrBusy
 }
 
+// refuseLive answers the calls whose rows are live, and returns the others. InnoDB would
+// keep those rows locked, and their holders from renewing, while the batch waits for a txlock's.
+func (t *Table) refuseLive(ctx context.Context, calls []*batch.Call[*taking]) (rest []*batch.Call[*taking]) {
+	var keys stmt.Bytes
+	for _, call := range calls {
+		keys = append(keys, call.Item.lease.key)
+	}
+	var rows map[string]Row
+	err := t.store.Vital(ctx, func(c *store.Conn) (err error) {
+		rows, err = readRows(ctx, c, inspect, keys)
+		return err
+	})
+	for _, call := range calls {
+		if row := rows[call.Item.lease.key]; err != nil || row.Live() {
+			call.Answer(cmp.Or[error](err, Busy{row}))
+		} else {
+			rest = append(rest, call)
+		}
+	}
+	return rest
+}
+
 func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
+	if len(calls) > 1 && t.store.Dialect().Has(dialect.GapLocks) {
+		if calls = t.refuseLive(ctx, calls); len(calls) == 0 {
+			return
+		}
+	}
 	// InnoDB locks rows in the order given, so all batches give one order.
 	slices.SortStableFunc(calls, func(a, b *batch.Call[*taking]) int { return strings.Compare(a.Item.lease.key, b.Item.lease.key) })
 	var now, later []*batch.Call[*taking]
@@ -90,7 +117,11 @@ func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 			now, items = append(now, call), append(items, call.Item)
 		}
 	}
+	start := time.Now()
 	answers, err := t.write(ctx, t.store.Vital, items)
+	if len(items) == 1 && time.Since(start) > Reservation && t.store.Dialect().Has(dialect.GapLocks) {
+		_ = t.noteStuck(items[0].lease.key) // it may have outwaited a txlock
+	}
 	switch {
 	case !store.Is(err, store.LockTimeout):
 	case len(items) == 1 && t.store.Dialect().Has(dialect.SessionLimits): // a whole second has passed

@@ -57,7 +57,7 @@ func HandOver(ctx context.Context, s *store.Store, key, owner string) error {
 func Reserve(ctx context.Context, s *store.Store, key string) (reserved bool, err error) {
 	for {
 		var rows map[string]Row
-		err := s.Run(ctx, func(c *store.Conn) error {
+		err := s.Quick(ctx, func(c *store.Conn) error {
 			r, err := c.Exec(ctx, reserve, []byte(key), Reservation.Microseconds(), longestReservation.Microseconds())
 			if reserved = r.ID == 1; err == nil && !reserved {
 				rows, err = readRows(ctx, c, inspect, stmt.Bytes{key})

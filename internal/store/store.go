@@ -126,8 +126,9 @@ type Store struct {
 	options   Options
 	schema    *stmt.Schema
 	borrow    Source // for the transactions that we begin
-	mistake   error  // why the handle cannot be used at all
-	badSchema error  // why options.Schema is refused
+	forTxlock bool
+	mistake   error // why the handle cannot be used at all
+	badSchema error // why options.Schema is refused
 
 	mu       sync.Mutex
 	services map[string]*service
@@ -169,9 +170,13 @@ func (s *Store) BeginThrough(borrow Source) *Store {
 	return s
 }
 
-// Quiet returns a handle on the same tables that starts no reaper and logs nothing.
-func (s *Store) Quiet() *Store {
-	q := &Store{pool: s.pool, options: s.options, schema: s.schema, borrow: s.borrow, mistake: s.mistake, badSchema: s.badSchema,
+// ForTxlock reports whether the handle is from [Store.ToStandIn], so that its key's row is often locked.
+func (s *Store) ForTxlock() bool { return s.forTxlock }
+
+// ToStandIn returns a handle on the same tables, for the lease by which a txlock waits.
+// It starts no reaper and logs nothing.
+func (s *Store) ToStandIn() *Store {
+	q := &Store{forTxlock: true, pool: s.pool, options: s.options, schema: s.schema, borrow: s.borrow, mistake: s.mistake, badSchema: s.badSchema,
 		services: map[string]*service{}, lastRun: map[string]time.Time{}}
 	q.options.NoReaper, q.options.Logger = true, slog.New(slog.DiscardHandler)
 	return q
