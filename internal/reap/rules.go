@@ -44,6 +44,7 @@ func loadRules() map[dialect.Dialect][]rule {
 			if !r.change.In(d) {
 				panic("sqllock: " + expired.Name() + " has no statement to delete its rows on " + d.String())
 			}
+			r.change.MarkDivisible(d) // every rule judges each row by itself
 			r.byOwner = r.change.Takes(d, "owners")
 			all[d] = append(all[d], r)
 		}

@@ -84,6 +84,9 @@ func MayOverflow(d dialect.Dialect, text string, values []any) bool {
 	return size > SmallPacket
 }
 
+// MarkDivisible does what the word "divisible" in a header does. Call it before the statement is used.
+func (s *Statement) MarkDivisible(d dialect.Dialect) { s.forms[d].divisible = true }
+
 // Halves returns the arguments of two runs that do the work of one with args. It returns
 // nil unless the statement is divisible and its lists have several elements.
 func (s *Statement) Halves(d dialect.Dialect, args []any) [][]any {
