@@ -76,7 +76,7 @@ func (n *Notice) refresh(ctx context.Context) {
 	defer cancel()
 	valid := n.Verify == nil || n.Verify() == nil
 	if valid && n.row != nil && errors.Is(n.Table.notices.Do(ctx, n.row), driver.ErrLost) {
-		_ = n.row.Release(ctx) // for the connection that it reserves
+		_ = n.row.Release(ctx) // so that it no longer counts as active
 		n.row = nil
 	}
 	if valid && n.row == nil {

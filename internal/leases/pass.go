@@ -30,7 +30,7 @@ func (l *Grant) Pass(ctx context.Context, owner string) (*Grant, error) {
 	})
 	switch {
 	case passed:
-		l.released.Store(true) // next has its reservation
+		l.released.Store(true) // next takes its place in the count of active rows
 		return next, nil
 	case unsure && err != nil: // the row is l's or next's, and a release of l alone might call that a loss
 		next.abandon()

@@ -171,8 +171,10 @@ func (s *Store) SameTables(other *Store) bool {
 }
 
 // PoolIsFull reports whether every connection of the application's pool is in use.
-func (s *Store) PoolIsFull() bool {
-	size, inUse := s.pool.Usage()
+func (s *Store) PoolIsFull() bool { return s.pool.isFull() }
+
+func (p *pool) isFull() bool {
+	size, inUse := p.Usage()
 	return size > 0 && inUse >= size
 }
 

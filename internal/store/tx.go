@@ -86,9 +86,9 @@ func (p *pool) lend(ctx context.Context, borrow Source) (*Conn, error) {
 	defer cancel(nil)
 	watch := time.AfterFunc(conns.Starvation, func() {
 		for ; waiting.Err() == nil; _ = pause.For(waiting, closedPoll) {
-			size, inUse := p.Usage()
 			last := p.lastLoan.Load()
-			if size > 0 && inUse >= size && (last == nil || time.Since(*last) >= conns.Starvation) {
+			if p.isFull() && (last == nil || time.Since(*last) >= conns.Starvation) {
+				size, _ := p.Usage()
 				cancel(conns.Starved(size))
 			}
 		}
