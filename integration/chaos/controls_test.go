@@ -17,18 +17,18 @@ import (
 )
 
 // requireCaught freezes a holder until a successor has come, again and again,
-// until the checks report all that they should.
+// until the checks report all that they should. At the point nowhere, it freezes nobody.
 func requireCaught(t *testing.T, s spec, point string, want ...string) {
 	t.Parallel()
 	s.Hold = 400 * time.Millisecond
 	c := newCell(t, target.New(t, target.Pair{Strategy: "uniquekey", Kind: servers.Postgres}), *seed, s)
 	for round := 0; len(want) > 0; round++ {
 		require.Less(t, round, 15, "the harness never reported %q", want)
-		m := c.members[round%len(c.members)]
-		err := c.arm(m, point, "stop")
-		require.NoError(t, err)
-		require.NoError(t, c.awaitProgress(now(), patience))
-		m.Continue()
+		if m := c.members[round%len(c.members)]; point != nowhere {
+			require.NoError(t, c.arm(m, point, "stop"))
+			require.NoError(t, c.awaitProgress(now(), patience))
+			m.Continue()
+		}
 		require.NoError(t, c.awaitProgress(now(), patience))
 		for _, violation := range c.snapshot().violations("control") {
 			want = slices.DeleteFunc(want, func(kind string) bool { return strings.HasPrefix(violation, kind) })
@@ -48,7 +48,8 @@ func TestWithoutItsTransactionsContextAHandlerLosesUpdates(t *testing.T) {
 }
 
 func TestATxlockOnAnotherKeyOverlapsALease(t *testing.T) {
-	requireCaught(t, spec{Workloads: []string{"read-write", "txlock"}, Unguarded: true}, holding, "two holders")
+	// A frozen process might hold the txlock, and nothing gets past that.
+	requireCaught(t, spec{Workloads: []string{"read-write", "txlock"}, Unguarded: true}, nowhere, "two holders")
 }
 
 func TestWithoutTheOwnerCheckThereAreTwoHolders(t *testing.T) {

@@ -226,6 +226,7 @@ func (a *app) open(t *testing.T, n int) []*transaction {
 func (a *app) bystander(t *testing.T, l *lock.Locker) *lock.Lease {
 	const key = "bystander"
 	lease := acquire(t, l, key)
+	require.NoError(t, errorOf(lease.Token(t.Context()))) // so that statements have a connection beside any lock's
 	await.Until(t, "the key has its signal", func() bool {
 		switch {
 		case a.Strategy != "uniquekey":

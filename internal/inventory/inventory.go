@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/stmt"
@@ -46,11 +47,25 @@ func Take(ctx context.Context, q store.Querier, d dialect.Dialect) (Inventory, e
 
 // Lacks lists what a migration's text creates and the database does not have.
 func (inv Inventory) Lacks(migration string) (names []string) {
-	for _, m := range creation.FindAllStringSubmatch(migration, -1) {
-		if name := cmp.Or(m[1], m[2], m[3]+"_"+m[4]); !slices.Contains(inv, name) {
+	for _, name := range createdBy(migration) {
+		if !slices.Contains(inv, name) {
 			names = append(names, name)
 		}
 	}
+	return names
+}
+
+// created has the names in each migration that has been searched, by its text.
+var created sync.Map
+
+func createdBy(migration string) (names []string) {
+	if known, ok := created.Load(migration); ok {
+		return known.([]string)
+	}
+	for _, m := range creation.FindAllStringSubmatch(migration, -1) {
+		names = append(names, cmp.Or(m[1], m[2], m[3]+"_"+m[4]))
+	}
+	created.Store(migration, names)
 	return names
 }
 

@@ -63,7 +63,7 @@ func (m mysql) prepare(ctx context.Context, l *Local) (Database, error) {
 }
 
 func (m mysql) args(l *Local) []string {
-	args := append(m.innodb.args(l), "--loose-mysqlx=OFF")
+	args := append(m.innodb.args(l), "--loose-mysqlx=OFF", "--performance-schema=OFF")
 	if l.private {
 		args = append(args, mysqlSmallRedo, "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
 	}

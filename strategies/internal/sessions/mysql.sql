@@ -5,8 +5,10 @@
 SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/) AS done, FALSE, @@read_only NOT IN ('0', 'OFF') OR @@innodb_read_only AS replica;
 
 -- name: try_writers(names)
--- Columns are evaluated in order, so readers are looked for once the locks are held.
-SELECT CONCAT(/*[*/IF(:names = '-', 0, GET_LOCK(:names, 0))/*]*/) AS done,
+-- A lock that has readers is left alone, or a stream of tries could keep new readers busy.
+-- Columns are evaluated in order, so readers are looked for again once the locks are held.
+SELECT CONCAT(/*[*/IF(:names = '-' OR EXISTS (SELECT 1 FROM sqllock_readers WHERE lock_name = :names AND IS_USED_LOCK(reader) IS NOT NULL),
+                      0, GET_LOCK(:names, 0))/*]*/) AS done,
        EXISTS (SELECT 1 FROM sqllock_readers WHERE IS_USED_LOCK(reader) IS NOT NULL) AS readers,
        @@read_only NOT IN ('0', 'OFF') OR @@innodb_read_only AS replica;
 
