@@ -131,9 +131,10 @@ func bounds(namespace string) (from, before, prefix string) {
 }
 
 // heldKey returns the encoded key that a row belongs to, and whether the row can stand for a holder.
+// A ticket can, as a txlock has no row to show.
 func heldKey(row string) (key string, held bool) {
 	_, tag, _ := keys.Parent(row)
-	return keys.Encode(keys.Decode(row)), tag != keys.Ticket && tag != keys.Leader
+	return keys.Encode(keys.Decode(row)), tag != keys.Leader
 }
 
 func readKeys(ctx context.Context, c *store.Conn, st *stmt.Statement, args ...any) (rows []leases.Row, err error) {

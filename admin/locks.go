@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/leases"
 	"github.com/sqllock/sqllock/internal/pause"
@@ -39,7 +40,8 @@ const (
 	Permit    Mode = "permit"
 )
 
-// A Lock is one holder of one key.
+// A Lock is one holder of one key. A txlock is listed, with the strategy "txlock", while someone
+// waits for it and for up to a minute after, except on SQLite. Its holder is the server's name for the client.
 type Lock struct {
 	Namespace, Key string
 	Strategy       string
@@ -112,11 +114,16 @@ func locksIn(ctx context.Context, s *store.Store, rows map[string]leases.Row) (l
 		case keys.Permit:
 			l.Mode = Permit
 		}
-		if !row.Shared() {
+		if !row.Shared() && row.Owner != fencerow.Txlock { // which only reserves the key
 			l.Expires, l.Evicted = time.UnixMicro(row.Expires).UTC(), strings.HasPrefix(row.Owner, leases.Evicted)
 			locks = append(locks, l)
 		}
 	}
+	txlocks, err := txlocksIn(ctx, s, rows)
+	if err != nil {
+		return nil, err
+	}
+	locks = append(locks, txlocks...)
 	for i, l := range locks {
 		locks[i].Waiters = waiters[[2]string{l.Namespace, l.Key}]
 	}

@@ -20,7 +20,7 @@ var ErrNeedsForce = errors.New("sqllock: the holder's session may hold other key
 // An Eviction names the key to release.
 type Eviction struct {
 	Namespace, Key string
-	// Force allows an advisory holder's session to be ended, and on MySQL that of a
+	// Force allows the session of an advisory holder or of a txlock to be ended, and on MySQL that of a
 	// forupdate holder of the first release, which cannot be verified.
 	Force bool
 }
@@ -51,7 +51,7 @@ func Release(ctx context.Context, db *sqldb.DB, e Eviction) ([]Lock, error) {
 	for i, l := range holders {
 		// While others were being ended, this holder may have let its session go.
 		if l.Session != 0 && i > 0 {
-			if held, err := l.readNote(ctx, store.Of(db)); err != nil {
+			if held, err := l.stillHeld(ctx, store.Of(db)); err != nil {
 				return holders[:i], err
 			} else if !held {
 				holders[i].Evicted = true

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/sqldb"
@@ -64,6 +65,19 @@ type handler struct {
 	pages, changes *turn
 }
 
+// For returns the status page of a client, which opens on its namespace.
+//
+//	mux.Handle("/sqllock/", dashboard.For(client, authorize))
+//
+// authorize is asked about every request. For panics if that is nil, or an option is invalid.
+func For(client *sqllock.Client, authorize func(*http.Request) Access, opts ...Option) http.Handler {
+	page, err := New(client.DB, authorize, opts...)
+	if err != nil {
+		panic(err)
+	}
+	return page
+}
+
 // New returns the status page of db. authorize is asked about every request.
 func New(db *sqldb.DB, authorize func(*http.Request) Access, opts ...Option) (http.Handler, error) {
 	if err := store.Of(db).Require("the dashboard", 2); err != nil {
@@ -72,7 +86,7 @@ func New(db *sqldb.DB, authorize func(*http.Request) Access, opts ...Option) (ht
 	if authorize == nil {
 		return nil, errors.New("sqllock: dashboard.New needs a function that says who may read and who may write")
 	}
-	h := &handler{db: db, authorize: authorize, pages: newTurn(db), changes: newTurn(db)}
+	h := &handler{db: db, namespace: store.Of(db).Options().Namespace, authorize: authorize, pages: newTurn(db), changes: newTurn(db)}
 	for _, o := range opts {
 		o(h)
 	}

@@ -8,13 +8,10 @@ package fence
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"fmt"
 
 	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/txn"
-	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 )
 
@@ -26,7 +23,7 @@ var ErrStaleSnapshot = fencerow.ErrStaleSnapshot
 // Guard protects tx, a transaction on db, with the leases in ctx. If it returns
 // nil, tx sees the commit of every earlier guarded transaction on their keys, and
 // ends before the guard of any later holder returns. Call it before the reads
-// that the lock is to protect. If it returns an error, roll back: [lock.ErrLost]
+// that the lock is to protect. If it returns an error, roll back: lock.ErrLost
 // means that a lease is gone.
 //
 // It covers every lease in ctx, from any driver. Guarded transactions on an
@@ -50,11 +47,11 @@ func Guard(ctx context.Context, db *sqldb.DB, tx sqldb.Tx) error {
 // An Option configures [Do].
 type Option func(*config)
 
-type config struct{ isolation sql.IsolationLevel }
+type config = txn.Options
 
 // WithIsolation sets the level of the transaction that Do begins. The default is
 // the database's own.
-func WithIsolation(level sql.IsolationLevel) Option { return func(c *config) { c.isolation = level } }
+func WithIsolation(level sql.IsolationLevel) Option { return func(c *config) { c.Isolation = level } }
 
 // Do begins a transaction, guards it with the leases in ctx, calls fn and commits.
 // An error or a panic rolls back. fn may be called again, after a deadlock, a
@@ -69,18 +66,5 @@ func Do(ctx context.Context, db *sqldb.DB, fn func(context.Context, *sql.Tx) err
 	if err != nil {
 		return err
 	}
-	var c config
-	for _, o := range opts {
-		o(&c)
-	}
-	err = txn.Call{Store: store.Of(db), Kind: txn.Fence, Isolation: c.isolation, Keys: keys, Func: fn}.Do(ctx)
-	if err == nil || errors.Is(err, lock.ErrLost) || ctx.Err() == nil {
-		return err
-	}
-	for _, k := range keys { // a loss explains the cancellation that it caused
-		if lost := k.Verify(); lost != nil {
-			return fmt.Errorf("%w; the transaction failed with: %w", lost, err)
-		}
-	}
-	return err
+	return txn.Guarded(ctx, store.Of(db), keys, fn, opts)
 }

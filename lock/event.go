@@ -14,6 +14,9 @@ type Event struct {
 	// Duration is the time spent waiting or, for Released and Lost, holding.
 	Duration time.Duration
 	Err      error
+	// Untracked is set on Acquired for a txlock in a transaction that the application
+	// began. sqllock cannot see that one end, so no Released follows.
+	Untracked bool
 }
 
 // An EventKind says what happened.

@@ -101,6 +101,12 @@ func New(d driver.Driver, opts ...Option) (*Locker, error) {
 }
 
 func init() {
+	held.Wants = func(locker held.Taker, name string) []held.Want {
+		l := locker.(*Locker)
+		c := l.defaults
+		c.namespace, _ = keys.Decode(name)
+		return (&attempt{locker: l, config: &c}).wants([]string{name})
+	}
 	held.WhileOpen = func(locker held.Taker, r held.Resource) {
 		l := locker.(*Locker)
 		l.mu.Lock()

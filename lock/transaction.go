@@ -93,6 +93,9 @@ func (l *Locker) takeAhead(ctx context.Context, c config, name string, limit tim
 	} else if err != nil {
 		return held.Key{}, err
 	}
+	if a.keeper == nil { // the transaction has committed meanwhile
+		return held.Key{}, lease.release()
+	}
 	return a.keptKeys()[0], lease.release()
 }
 

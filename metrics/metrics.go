@@ -1,8 +1,9 @@
 // Package metrics turns sqllock's hooks, and the depth of a task queue, into Prometheus
-// metrics.
+// metrics. Pass [Prometheus] to sqllock.Open. The rest is for a program that makes the parts itself.
 package metrics
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -59,7 +60,7 @@ func New(opts ...Option) *Collector {
 	c.wait = seconds("lock_wait_seconds", "Time from asking for a lock to the answer.", group...)
 	c.hold = seconds("lock_hold_seconds", "Time from acquiring a lock to its release or loss.", group...)
 	c.attempts = counter("lock_attempts_total", "Calls for a lock, by outcome.", append(group, "outcome")...)
-	c.held = gauge("locks_held", "Leases held by this process.", group...)
+	c.held = gauge("locks_held", "Locks held by this process.", group...)
 	c.lost = counter("locks_lost_total", "Leases lost before their work ended.", group...)
 	c.reaped = counter("reaped_rows_total", "Expired rows deleted.", "table")
 	// Prometheus keeps the label "job" for itself.
@@ -101,7 +102,7 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-// Lock is a hook for lock.WithHook.
+// Lock is a hook for lock.WithHook and txlock.WithHook.
 func (c *Collector) Lock(e lock.Event) {
 	var group []string
 	if c.group != nil {
@@ -116,7 +117,9 @@ func (c *Collector) Lock(e lock.Event) {
 		c.held.WithLabelValues(group...).Dec()
 		c.hold.WithLabelValues(group...).Observe(e.Duration.Seconds())
 	case lock.Acquired:
-		c.held.WithLabelValues(group...).Inc()
+		if !e.Untracked {
+			c.held.WithLabelValues(group...).Inc()
+		}
 		c.lost.WithLabelValues(group...)
 		fallthrough
 	default:
@@ -125,28 +128,28 @@ func (c *Collector) Lock(e lock.Event) {
 	}
 }
 
-// ExpectJob starts a job's failure counters at zero. Without it, a failure of the
-// job's first run in this process shows no increase.
+// ExpectJob starts the counters of a job, or of a kind of stored schedule, at zero, so that
+// its first failure shows as an increase. [Prometheus] and [Collector.ForHandle] call it for you.
 func (c *Collector) ExpectJob(name string) {
-	for _, bad := range []scheduler.Outcome{scheduler.Failed, scheduler.TimedOut, scheduler.Crashed, scheduler.Missed} {
-		c.runs.WithLabelValues(name, string(bad))
+	for _, o := range []scheduler.Outcome{scheduler.Succeeded, scheduler.Failed, scheduler.TimedOut, scheduler.Crashed, scheduler.Missed} {
+		c.runs.WithLabelValues(name, string(o))
 	}
 }
 
-// Job is a hook for scheduler.WithHook.
+// Job is a hook for scheduler.WithHook. Stored schedules are counted by their kind.
 func (c *Collector) Job(r scheduler.Record) {
-	c.ExpectJob(r.Job)
-	c.runs.WithLabelValues(r.Job, string(r.Outcome)).Inc()
+	name := strings.ToValidUTF8(cmp.Or(r.Kind, r.Job), "?")
+	c.ExpectJob(name)
+	c.runs.WithLabelValues(name, string(r.Outcome)).Inc()
 	if r.Attempt == 1 {
-		c.lateness.WithLabelValues(r.Job).Observe(r.Start.Sub(r.Tick).Seconds())
+		c.lateness.WithLabelValues(name).Observe(r.Start.Sub(r.Tick).Seconds())
 	}
 	if r.Outcome == scheduler.Succeeded {
-		c.lastSuccess.WithLabelValues(r.Job).Set(float64(r.Start.Add(r.Duration).UnixMilli()) / 1000)
+		c.lastSuccess.WithLabelValues(name).Set(float64(r.Start.Add(r.Duration).UnixMilli()) / 1000)
 	}
 }
 
-// ExpectTask starts a kind's counters at zero. Without it, a failure of the kind's
-// first attempt in this process shows no increase.
+// ExpectTask is ExpectJob for a kind of task.
 func (c *Collector) ExpectTask(kind string) {
 	for _, o := range []tasks.Outcome{tasks.Succeeded, tasks.Failed, tasks.TimedOut, tasks.Crashed, tasks.Stopped} {
 		c.taskRuns.WithLabelValues(kind, string(o))

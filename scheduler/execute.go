@@ -218,13 +218,17 @@ func (x *execution) finish(lease context.Context, outcome Outcome, took time.Dur
 	} else if completed { // for a record that is still open, as a commit would have closed it
 		outcome, text = Failed, "the job returned nil, but the transaction that it gave to Complete did not commit"
 	}
+	rules := job{retries: x.job.retries}
+	if work.IsPermanent(x.jobErr) && outcome != Crashed {
+		rules.retries = work.Retries{}
+	}
 	_, err := x.change(func(st *state) {
 		e := st.runningAs(x.owner)
 		if e != nil || completed {
 			st.skip(x.job, &x.entry, slices.MinFunc([]time.Time{st.now, x.entry.Start.Add(took)}, time.Time.Compare))
 		}
 		if e != nil {
-			st.settle(x.job, e, outcome, text, took)
+			st.settle(&rules, e, outcome, text, took)
 		} else if completed {
 			done := x.entry
 			done.Outcome, done.Duration = Succeeded, took

@@ -283,6 +283,10 @@ func (l *ledger) report(st *state) {
 		case Failed, TimedOut, Crashed, Missed:
 			l.config.log().Warn("sqllock: a tick did not succeed", "job", e.Job, "tick", e.Tick, "attempt", e.Attempt, "outcome", e.Outcome, "error", e.Error)
 		}
-		l.config.hooks.Emit(l.config.log(), e.Record)
+		record := e.Record
+		if st.stored != nil {
+			record.Kind = st.stored.kind
+		}
+		l.config.hooks.Emit(l.config.log(), record)
 	}
 }

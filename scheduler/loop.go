@@ -90,6 +90,7 @@ func (l *loop) run() {
 	retry, stopping := pause.Backoff{Max: time.Second}, l.crew.Stopping
 	for failing, worked := false, false; stopping.Err() == nil; {
 		wait, err := l.step(stopping)
+		l.store.NoteRound("the scheduler", err)
 		switch {
 		case stopping.Err() != nil:
 		case err == nil:

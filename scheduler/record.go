@@ -38,7 +38,9 @@ func outcomeOf(r work.Result) (found Outcome) {
 
 // A Record is an entry in a job's history.
 type Record struct {
-	Job  string
+	Job string
+	// Kind is that of a stored schedule. It is set only in the records that hooks are given.
+	Kind string
 	Tick time.Time
 	// LastTick equals Tick, except in a stretch of ticks that did not run.
 	LastTick time.Time

@@ -90,7 +90,8 @@ func New(db *sqldb.DB, locker *lock.Locker, opts ...Option) (*Scheduler, error) 
 		return nil, err
 	}
 	s.store.UseWith(locker)
-	s.store.OfferStep(newStepper(s).step)
+	stepper := newStepper(s)
+	s.store.Offer(locker, store.Stepper{Step: stepper.step, Fire: stepper.fire})
 	return s, nil
 }
 
@@ -125,6 +126,7 @@ func (s *Scheduler) add(j *job, spec string, opts []JobOption) (_ *job, err erro
 	if s.jobs[j.key] != nil {
 		return nil, fmt.Errorf("sqllock: job %q has already been added", j.name)
 	}
+	s.announce(j.name)
 	if s.jobs[j.key] = j; !j.wrapped {
 		s.list(j)
 		s.unsettleLocked(j.key)
@@ -145,6 +147,13 @@ func (s *Scheduler) Remove(name string) error {
 	delete(s.jobs, s.jobKey(name))
 	s.lookBy(time.Now())
 	return nil
+}
+
+// announce has the metrics of a job, or of a kind, start at zero.
+func (s *Scheduler) announce(name string) {
+	if known := s.store.Options().OnJob; known != nil {
+		known(name)
+	}
 }
 
 func (s *Scheduler) added(key string) *job {

@@ -142,6 +142,16 @@ func (st *state) runNow() {
 	}
 }
 
+// bringForward makes the next tick due now, and returns it.
+func (st *state) bringForward() time.Time {
+	tick := st.next()
+	if !tick.IsZero() {
+		st.lastTick = tick
+		st.newEntry(tick, 1, Pending)
+	}
+	return tick
+}
+
 // rerun asks for a past tick again. records are those that the tick has.
 func (st *state) rerun(tick time.Time, records []*entry) error {
 	scheduled := st.schedule.Next(tick.Add(-time.Microsecond)).Equal(tick)

@@ -29,7 +29,7 @@ func newStepper(s *Scheduler) *stepper {
 	return &stepper{Scheduler: s, backoff: pause.Backoff{Max: pollGap}}
 }
 
-// step is a [store.Step].
+// step is [store.Stepper.Step].
 func (s *stepper) step(ctx context.Context) (time.Time, error) {
 	s.mu.Lock()
 	stopped, added, wasActive := s.hasRun && !s.running, slices.Collect(maps.Values(s.jobs)), len(s.active) > 0
@@ -75,6 +75,28 @@ func (s *stepper) step(ctx context.Context) (time.Time, error) {
 	s.busySince = time.Time{}
 	s.config.hooks.Flush(ctx)
 	return next, nil
+}
+
+// fire is [store.Stepper.Fire].
+func (s *stepper) fire(ctx context.Context, name string) (tick time.Time, err error) {
+	s.mu.Lock()
+	added := slices.Collect(maps.Values(s.jobs))
+	s.mu.Unlock()
+	if err := s.adoptNew(ctx, added); err != nil {
+		return tick, err
+	}
+	st, err := s.ledger.update(ctx, change{key: s.jobKey(name), apply: func(st *state) {
+		if tick = (time.Time{}); s.jobFor(st) != nil && !st.paused && !st.removed() {
+			tick = st.bringForward()
+		}
+	}})
+	switch {
+	case errors.Is(err, ErrUnknownJob):
+		return time.Time{}, nil
+	case err == nil && st.paused:
+		return time.Time{}, fmt.Errorf("job %q is paused", name)
+	}
+	return tick, err
 }
 
 // adoptNew puts in force the schedule of each job that has been added since the last step.

@@ -11,7 +11,6 @@ import (
 	"database/sql"
 	"log/slog"
 
-	"github.com/sqllock/sqllock/internal/hooks"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/tracing"
 )
@@ -62,7 +61,6 @@ func WithoutReaper() Option { return func(o *options) { o.NoReaper = true } }
 // called on another goroutine, so it cannot hold up or end the reaper.
 func WithReapHook(fn func(table string, rows int64)) Option {
 	return func(o *options) {
-		o.OnReap = hooks.List[store.Reaped]{}
 		if fn != nil {
 			o.OnReap.Add(func(r store.Reaped) { fn(r.Table, r.Rows) })
 		}
@@ -88,7 +86,6 @@ type Rerun struct {
 // as lock.WithHook describes, so it cannot hold up or end the transaction.
 func WithRerunHook(fn func(Rerun)) Option {
 	return func(o *options) {
-		o.OnRerun = hooks.List[store.Rerun]{}
 		if fn != nil {
 			o.OnRerun.Add(func(r store.Rerun) { fn(Rerun(r)) })
 		}

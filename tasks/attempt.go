@@ -92,6 +92,9 @@ func (l *loop) run(a *attempt, under *life) {
 		}
 		a.survived = under.key.Verify() == nil
 	}
+	if work.IsPermanent(err) && result != work.Crashed {
+		a.retries = work.Retries{}
+	}
 	a.err = errorText(err)
 	a.undecided = errors.Is(err, work.ErrAbandoned) || a.handler.inTx != nil && !l.awaitTransaction(under.key, a.owner)
 }

@@ -117,7 +117,9 @@ func (l *loop) runUntilStopped() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for failing, worked := false, false; stopping.Err() == nil; {
-		switch err := l.round(); {
+		err := l.round()
+		l.store.NoteRound("the task queue", err)
+		switch {
 		case err == nil:
 			retry.Reset()
 			failing, worked = false, true

@@ -7,9 +7,15 @@ import (
 	"github.com/sqllock/sqllock/internal/pause"
 )
 
-// step is a store.Step, for sqllocktest. It runs what is due as a passing instance
+// step is for sqllocktest. It runs what is due as a passing instance
 // would, so it is safe beside Run.
 func (q *Queue) step(ctx context.Context) (next time.Time, err error) {
+	q.mu.Lock()
+	idle := len(q.handlers) == 0
+	q.mu.Unlock()
+	if idle {
+		return next, nil
+	}
 	l, err := q.newLoop(ctx)
 	if err != nil {
 		return next, err

@@ -90,7 +90,7 @@ func New(db *sqldb.DB, locker *lock.Locker, opts ...Option) (*Queue, error) {
 	}
 	q.inserts = batch.Batcher[[]insertion]{Tasks: background.New(), Run: q.insertBatch, Alone: func([]insertion) bool { return true }}
 	q.store.UseWith(locker)
-	q.store.OfferStep(q.step)
+	q.store.Offer(locker, store.Stepper{Step: q.step})
 	return q, nil
 }
 
@@ -129,6 +129,9 @@ func (q *Queue) handle(h *handler, opts []HandlerOption) error {
 	handlers := map[string]*handler{h.kind: h}
 	maps.Copy(handlers, q.handlers)
 	q.handlers = handlers
+	if known := q.store.Options().OnTask; known != nil {
+		known(h.kind)
+	}
 	q.nudge()
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
@@ -40,7 +41,8 @@ type config struct {
 }
 
 // WithNamespace keeps keys apart from the same keys in any other namespace, as
-// lock.WithNamespace does. A namespace is up to 128 bytes.
+// lock.WithNamespace does. A namespace is up to 128 bytes. On the handle of a
+// sqllock.Client, the default is that client's.
 func WithNamespace(name string) Option { return func(c *config) { c.namespace = name } }
 
 // WithIsolation sets the level of the transaction that [Do] begins. The default is
@@ -64,8 +66,11 @@ func Do(ctx context.Context, db *sqldb.DB, key string, fn func(context.Context, 
 	waiting := func(ctx context.Context, wait func(context.Context) error) error {
 		return c.traced(ctx, s, tracing.LockWait, []string{key}, func(ctx context.Context) error { return explain(wait(ctx), key) })
 	}
-	call := txn.Call{Store: s, Kind: txn.TxLock, Isolation: c.isolation, Keys: rows, Waiting: waiting, Func: fn}
-	return c.traced(ctx, s, tracing.TxLock, []string{key}, call.Do)
+	watch := newWatch(s, c.namespace, []string{key})
+	call := txn.Call{Store: s, Kind: txn.TxLock, Isolation: c.isolation, Keys: rows, Leases: s.LeasesFor(rows[0].Name), Waiting: waiting, Func: watch.around(fn)}
+	err = c.traced(ctx, s, tracing.TxLock, []string{key}, call.Do)
+	watch.returned(err)
+	return err
 }
 
 func (c config) traced(ctx context.Context, s *store.Store, kind tracing.Kind, given []string, fn func(context.Context) error) error {
@@ -110,15 +115,23 @@ func lockIn(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, given []string, try 
 	if tx == nil {
 		return errors.New("sqllock: txlock needs a transaction")
 	}
-	return c.traced(ctx, store.Of(db), tracing.LockWait, given, func(ctx context.Context) error {
-		return explain(txn.LockIn(ctx, store.Of(db), tx, rows, try), given...)
+	s := store.Of(db)
+	watch := newWatch(s, c.namespace, slices.Clone(given))
+	err = c.traced(ctx, s, tracing.LockWait, given, func(ctx context.Context) error {
+		return explain(txn.LockIn(ctx, s, tx, rows, try), given...)
 	})
+	if err == nil {
+		watch.acquired(ctx, store.Unwrapped(tx))
+	}
+	watch.returned(err)
+	return err
 }
 
 func prepare(db *sqldb.DB, given []string, opts []Option) (c config, rows []held.Key, err error) {
 	if err := store.Of(db).Mistake(); err != nil {
 		return c, nil, err
 	}
+	c.namespace = store.Of(db).Options().Namespace
 	for _, o := range opts {
 		o(&c)
 	}

@@ -1,14 +1,15 @@
 // Package otelsqllock makes OpenTelemetry spans for sqllock's locks, jobs, tasks and
 // idempotent requests.
 //
-//	tracer := otelsqllock.New(otel.GetTracerProvider())
-//	db := pgdb.New(pool, sqldb.WithTracer(tracer))
-//	locker, err := lock.New(uniquekey.New(db), lock.WithTracer(tracer))
+//	client, err := sqllock.Open(ctx, db, sqllock.WithTracer(otelsqllock.New(otel.GetTracerProvider())))
 package otelsqllock
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -52,9 +53,41 @@ func (t tracer) Start(ctx context.Context, s tracing.Span) (context.Context, fun
 		}
 		if err != nil && outcome != string(idempotency.InProgress) {
 			span.SetStatus(codes.Error, text(err.Error()))
+			span.SetAttributes(attribute.String("error.type", errorType(err)))
 		}
 		span.End()
 	}
+}
+
+// knownErrors name failures for error.type. The first that matches counts.
+var knownErrors = []struct {
+	err  error
+	name string
+}{
+	{lock.ErrLost, "lost"},
+	{lock.ErrBusy, "busy"},
+	{idempotency.ErrUnknownOutcome, "unknown_outcome"},
+	{idempotency.ErrMismatch, "mismatch"},
+	{lock.ErrUnavailable, "unavailable"},
+	{lock.ErrUnsupported, "unsupported"},
+	{lock.ErrFull, "full"},
+	{lock.ErrClosed, "closed"},
+	{context.DeadlineExceeded, "timeout"},
+	{context.Canceled, "canceled"},
+}
+
+// errorType has few results, as backends group by it. For an error of the application's it
+// is the type of the innermost cause.
+func errorType(err error) string {
+	for _, known := range knownErrors {
+		if errors.Is(err, known.err) {
+			return known.name
+		}
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return fmt.Sprintf("%T", err)
 }
 
 // text keeps a key that is not UTF-8 from making an exporter refuse its whole batch.
@@ -100,20 +133,30 @@ func links(origins []string) (all []trace.Link) {
 	return all
 }
 
-// unsampled is the parent of statements that belong to no trace. A sampler that follows
-// the parent drops them, and so does one that goes by a ratio of trace ids, as this is the last.
-var unsampled = trace.NewSpanContext(trace.SpanContextConfig{
-	TraceID: trace.TraceID(slices.Repeat([]byte{0xff}, len(trace.TraceID{}))),
-	SpanID:  trace.SpanID(slices.Repeat([]byte{0xff}, len(trace.SpanID{}))),
-})
+// unsampled returns the parent for a statement that belongs to no trace. A sampler that follows
+// the parent drops it. So does one that goes by a ratio, as the id's second half is among the
+// highest. Under any other, each statement has a trace of its own.
+func unsampled() trace.SpanContext {
+	const highest = 0xffffffffff << 24
+	var c trace.SpanContextConfig
+	binary.BigEndian.PutUint64(c.TraceID[:8], rand.Uint64())
+	binary.BigEndian.PutUint64(c.TraceID[8:], rand.Uint64()|highest)
+	binary.BigEndian.PutUint64(c.SpanID[:], rand.Uint64()|1)
+	return trace.NewSpanContext(c)
+}
+
+type backgroundKey struct{}
 
 func (tracer) Statement(ctx context.Context) context.Context {
 	if trace.SpanFromContext(ctx).IsRecording() {
 		return ctx
 	}
-	return trace.ContextWithSpanContext(ctx, unsampled)
+	parent := unsampled()
+	return context.WithValue(trace.ContextWithSpanContext(ctx, parent), backgroundKey{}, parent.TraceID())
 }
 
 // Background reports whether ctx is that of one of sqllock's statements that belong to
 // no trace. It is for a driver's span filter, where the sampler ignores the parent.
-func Background(ctx context.Context) bool { return trace.SpanContextFromContext(ctx).Equal(unsampled) }
+func Background(ctx context.Context) bool {
+	return ctx.Value(backgroundKey{}) == trace.SpanContextFromContext(ctx).TraceID()
+}

@@ -4,48 +4,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"sync"
 	"time"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/scheduler"
-	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/tasks"
 )
 
 // runShop does pretend work, some of which fails, so that each screen has something to show.
-func runShop(ctx context.Context, db *sqldb.DB, locker *lock.Locker, cron *scheduler.Scheduler) error {
-	quiet := slog.New(slog.DiscardHandler)
-	queue, err := tasks.New(db, locker, tasks.WithLogger(quiet))
-	if err != nil {
-		return err
-	}
-	guard, err := idempotency.New(db, idempotency.WithNamespace(locker.Namespace()), idempotency.WithLogger(quiet))
-	if err != nil {
-		return err
-	}
-	defer guard.Close(context.Background())
-	if err := errors.Join(addJobs(cron, queue), addTasks(ctx, queue)); err != nil {
+func runShop(ctx context.Context, client *sqllock.Client) error {
+	if err := errors.Join(addJobs(client.Cron, client.Tasks), addTasks(ctx, client.Tasks)); err != nil {
 		return err
 	}
 	for _, order := range []string{"1017", "1042"} {
 		request := idempotency.Request{Key: order, Label: "charge for order " + order}
 		// The error is the point: it leaves the outcome unknown.
-		_, _ = guard.Do(ctx, request, func(context.Context) ([]byte, error) { return nil, errors.New("the payment provider timed out") })
+		_, _ = client.Requests.Do(ctx, request, func(context.Context) ([]byte, error) { return nil, errors.New("the payment provider timed out") })
 	}
 
 	ctx, stop := context.WithCancel(ctx)
 	var all sync.WaitGroup
 	defer all.Wait()
 	defer stop()
-	all.Go(func() { hold(ctx, locker, "export:ledger", 10*time.Minute) })
-	all.Go(func() { hold(ctx, locker, "catalogue", time.Minute, lock.Shared()) })
-	all.Go(func() { hold(ctx, locker, "image-resizer", 20*time.Second, lock.WithPermits(2)) })
-	all.Go(func() { _ = queue.Run(ctx) }) // until ctx ends
-	return cron.Run(ctx)
+	all.Go(func() { hold(ctx, client.Locker, "export:ledger", 10*time.Minute) })
+	all.Go(func() { hold(ctx, client.Locker, "catalogue", time.Minute, lock.Shared()) })
+	all.Go(func() { hold(ctx, client.Locker, "image-resizer", 20*time.Second, lock.WithPermits(2)) })
+	return client.Run(ctx)
 }
 
 func addJobs(cron *scheduler.Scheduler, queue *tasks.Queue) error {

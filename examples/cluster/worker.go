@@ -8,9 +8,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/internal/dburl"
-	"github.com/sqllock/sqllock/lock"
-	"github.com/sqllock/sqllock/migrations"
 	"github.com/sqllock/sqllock/scheduler"
 )
 
@@ -28,24 +27,14 @@ func work(s settings) error {
 		return err
 	}
 	defer db.Close()
-	if err := migrations.Up(ctx, db.Handle); err != nil {
-		return err
-	}
-	strategy, err := db.Strategy(s.strategy)
+	client, err := sqllock.Open(ctx, db.Handle, sqllock.WithStrategy(dburl.Strategy(s.strategy)), sqllock.WithTTL(ttl),
+		sqllock.WithNamespace(s.namespace()), sqllock.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return err
 	}
-	locker, err := lock.New(strategy, lock.WithTTL(ttl), lock.WithNamespace(s.namespace()))
-	if err != nil {
-		return err
-	}
-	defer locker.Close(context.Background())
+	defer client.Close(context.Background())
 
-	cron, err := scheduler.New(db.Handle, locker, scheduler.WithLogger(slog.New(slog.DiscardHandler)))
-	if err != nil {
-		return err
-	}
-	err = cron.Add(s.job, "* * * * * *", func(ctx context.Context, run scheduler.Run) error {
+	err = client.Cron.Add(s.job, "* * * * * *", func(ctx context.Context, run scheduler.Run) error {
 		fmt.Println(run.Tick.Unix())
 		select {
 		case <-time.After(500 * time.Millisecond):
@@ -58,7 +47,7 @@ func work(s settings) error {
 		return err
 	}
 	if s.ui {
-		return runShop(ctx, db.Handle, locker, cron)
+		return runShop(ctx, client)
 	}
-	return cron.Run(ctx)
+	return client.Run(ctx)
 }

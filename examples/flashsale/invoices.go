@@ -32,7 +32,7 @@ func (s *shop) confirmOrders(ctx context.Context, tx *sql.Tx, _ tasks.Task) erro
 	if len(users) < invoiceBatch {
 		return nil
 	}
-	return s.queue.EnqueueIn(ctx, tx, confirmation) // there may be more
+	return s.Tasks.EnqueueIn(ctx, tx, confirmation) // there may be more
 }
 
 func (s *shop) unconfirmed(ctx context.Context, tx *sql.Tx) (users []int64, err error) {

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock"
 )
 
 type order struct {
@@ -45,7 +45,7 @@ func (s *shop) placeOrder(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	ctx := r.Context()
-	tx, _ := idempotency.TxFrom(ctx)
+	tx, _ := sqllock.TxFrom(ctx)
 	id, _ := user(r)
 	placed := order{Reference: rand.Text()}
 
@@ -55,7 +55,7 @@ func (s *shop) placeOrder(w http.ResponseWriter, r *http.Request) {
 		err = s.takeItem(ctx, tx)
 	}
 	if err == nil && first {
-		err = s.queue.EnqueueIn(ctx, tx, confirmation) // it counts only if the order commits
+		err = s.Tasks.EnqueueIn(ctx, tx, confirmation) // it counts only if the order commits
 	}
 	switch {
 	case errors.Is(err, sql.ErrNoRows):

@@ -9,19 +9,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/idempotency"
-	"github.com/sqllock/sqllock/lock"
-	"github.com/sqllock/sqllock/migrations"
-	"github.com/sqllock/sqllock/strategies/uniquekey"
-	"github.com/sqllock/sqllock/tasks"
 )
 
 // A shop is one instance of the service.
 type shop struct {
+	*sqllock.Client
 	db            database
-	locker        *lock.Locker
-	guard         *idempotency.Guard
-	queue         *tasks.Queue
 	opens, closes int64 // Unix seconds
 	// soldOut spares the stock rows the crowd. Stock never comes back, so it is never stale.
 	soldOut atomic.Bool
@@ -29,32 +24,24 @@ type shop struct {
 
 func newShop(ctx context.Context, db database, settings settings) (s *shop, err error) {
 	s = &shop{db: db}
-	if err = migrations.Up(ctx, db.handle); err != nil {
+	// Under READ COMMITTED, InnoDB does not lock the empty segments that a buyer passes over.
+	s.Client, err = sqllock.Open(ctx, db.handle, sqllock.WithTTL(5*time.Second), sqllock.WithNamespace("flashsale"),
+		sqllock.WithRequestOptions(idempotency.WithIsolation(sql.LevelReadCommitted)))
+	if err != nil {
 		return nil, err
 	}
-	if s.locker, err = lock.New(uniquekey.New(db.handle), lock.WithTTL(5*time.Second), lock.WithNamespace("flashsale")); err != nil {
-		return nil, err
-	}
-	if err = s.locker.Do(ctx, "set-up", func(ctx context.Context) error { return db.setUp(ctx, settings) }); err != nil {
+	if err = s.Lock(ctx, "set-up", func(ctx context.Context) error { return db.setUp(ctx, settings) }); err != nil {
 		return nil, err
 	}
 	if err = db.QueryRowContext(ctx, "SELECT opens, closes FROM flashsale_sale").Scan(&s.opens, &s.closes); err != nil {
 		return nil, err
 	}
-	if s.queue, err = tasks.New(db.handle, s.locker); err != nil {
-		return nil, err
-	}
-	if err = s.queue.HandleTx(confirmation.Kind, s.confirmOrders); err != nil {
-		return nil, err
-	}
-	// Under READ COMMITTED, InnoDB does not lock the empty segments that a buyer passes over.
-	s.guard, err = idempotency.New(db.handle, idempotency.WithIsolation(sql.LevelReadCommitted))
-	return s, err
+	return s, s.Tasks.HandleTx(confirmation.Kind, s.confirmOrders)
 }
 
 func (s *shop) serve(ctx context.Context, listener net.Listener) error {
 	mux := http.NewServeMux()
-	mux.Handle("POST /orders", s.guard.TxMiddleware(scope)(http.HandlerFunc(s.placeOrder)))
+	mux.Handle("POST /orders", s.Requests.TxMiddleware(scope)(http.HandlerFunc(s.placeOrder)))
 	mux.HandleFunc("GET /orders/mine", s.showOrder)
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second}
 
@@ -66,14 +53,11 @@ func (s *shop) serve(ctx context.Context, listener net.Listener) error {
 		stop(err)
 		served <- err
 	}()
-	err := errors.Join(s.queue.Run(ctx), server.Shutdown(context.Background()))
+	err := errors.Join(s.Run(ctx), server.Shutdown(context.Background()))
 	if failure := <-served; !errors.Is(failure, http.ErrServerClosed) {
 		return failure
 	}
 	return err
 }
 
-func (s *shop) close() {
-	s.guard.Close(context.Background())
-	s.locker.Close(context.Background())
-}
+func (s *shop) close() { s.Close(context.Background()) }

@@ -11,14 +11,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/idempotency"
-	"github.com/sqllock/sqllock/migrations"
 	"github.com/sqllock/sqllock/sqldb/sqlitedb"
 )
 
 type shop struct {
-	pool  *sql.DB
-	guard *idempotency.Guard
+	pool   *sql.DB
+	client *sqllock.Client
 }
 
 func openShop(ctx context.Context, path string) (_ *shop, err error) {
@@ -26,13 +26,10 @@ func openShop(ctx context.Context, path string) (_ *shop, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s, db := &shop{pool: pool}, sqlitedb.New(pool)
+	s := &shop{pool: pool}
 	_, err = pool.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, visitor TEXT NOT NULL, item TEXT NOT NULL)")
 	if err == nil {
-		err = migrations.Up(ctx, db)
-	}
-	if err == nil {
-		s.guard, err = idempotency.New(db)
+		s.client, err = sqllock.Open(ctx, sqlitedb.New(pool))
 	}
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
@@ -41,12 +38,12 @@ func openShop(ctx context.Context, path string) (_ *shop, err error) {
 }
 
 func (s *shop) close() {
-	s.guard.Close(context.Background())
+	s.client.Close(context.Background())
 	s.pool.Close()
 }
 
 func (s *shop) routes() http.Handler {
-	once := s.guard.TxMiddleware(visitor,
+	once := s.client.Requests.TxMiddleware(visitor,
 		idempotency.WithKey(func(r *http.Request) string { return r.PostFormValue("key") }),
 		idempotency.WithWait(10*time.Second), // the second click waits for the first one's redirect
 		idempotency.WithMaxRequest(4<<10),
@@ -83,7 +80,7 @@ func placeOrder(w http.ResponseWriter, r *http.Request) {
 		render(w, http.StatusUnprocessableEntity, page{Message: "Name an item.", Key: r.PostFormValue("key")})
 		return
 	}
-	tx, _ := idempotency.TxFrom(r.Context())
+	tx, _ := sqllock.TxFrom(r.Context())
 	var id int64
 	if err := tx.QueryRowContext(r.Context(), "INSERT INTO orders (visitor, item) VALUES (?, ?) RETURNING id", visitor(r), item).Scan(&id); err != nil {
 		log.Print(err)

@@ -137,15 +137,15 @@ var Strategies = []string{"uniquekey", "forupdate", "advisory"}
 
 // Strategy returns the strategy with a name.
 func (d Database) Strategy(name string) (driver.Driver, error) {
-	switch name {
-	case "uniquekey":
-		return uniquekey.New(d.Handle), nil
-	case "forupdate":
-		return forupdate.New(d.Handle), nil
-	case "advisory":
-		return advisory.New(d.Handle), nil
+	if strategy := Strategy(name); strategy != nil {
+		return strategy(d.Handle), nil
 	}
 	return nil, fmt.Errorf("unknown strategy %q: want %s", name, strings.Join(Strategies, ", "))
+}
+
+// Strategy returns the constructor of a strategy, or nil.
+func Strategy(name string) func(*sqldb.DB) driver.Driver {
+	return map[string]func(*sqldb.DB) driver.Driver{"uniquekey": uniquekey.New, "forupdate": forupdate.New, "advisory": advisory.New}[name]
 }
 
 // SQL rewrites a query's ? placeholders for the dialect.

@@ -114,19 +114,23 @@ func formerHolders(ctx context.Context, c *store.Conn, d dialect.Dialect, k row,
 		return sessions, err
 	}
 
-	// A row that differs from its committed version names an open transaction.
-	// The committed read comes second, so one that has just ended is left out.
-	var dirty []writer
-	if err := c.Dirty(ctx, func() (err error) { dirty, err = readWriters(ctx, c, k); return err }); err != nil {
-		return nil, err
-	}
-	committed, err := readWriters(ctx, c, k)
-	for _, w := range dirty {
-		if w.owner != k.ID && w.session != 0 && !slices.Contains(committed, w) {
+	open, err := uncommittedWriters(ctx, c, k)
+	for _, w := range open {
+		if w.owner != k.ID && w.session != 0 {
 			sessions = append(sessions, w.session)
 		}
 	}
 	return sessions, err
+}
+
+// uncommittedWriters returns the rows that differ from their committed versions. The
+// committed read comes second, so a transaction that has just ended is left out.
+func uncommittedWriters(ctx context.Context, c *store.Conn, k row) (dirty []writer, err error) {
+	if err := c.Dirty(ctx, func() (err error) { dirty, err = readWriters(ctx, c, k); return err }); err != nil {
+		return nil, err
+	}
+	committed, err := readWriters(ctx, c, k)
+	return slices.DeleteFunc(dirty, func(w writer) bool { return slices.Contains(committed, w) }), err
 }
 
 type writer struct {

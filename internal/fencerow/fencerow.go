@@ -114,6 +114,9 @@ func (t Tx) lockAll(ctx context.Context, rows []row) error {
 
 // await locks k's row, unless the deadline passes first.
 func (t Tx) await(ctx context.Context, k row, unchanged bool) error {
+	if waits := t.Deadline.IsZero() || time.Until(t.Deadline) > 0; waits && !keys.OnlyTried(k.Name) {
+		defer t.noteSoon(k.Name)()
+	}
 	if !t.Deadline.IsZero() {
 		err := t.tryUntilDeadline(ctx, k, unchanged)
 		// Where no try is safe, the holder of the lease waits rather than fail.

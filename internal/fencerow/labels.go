@@ -37,7 +37,7 @@ func (r row) labelRow() []byte { return []byte(keys.Child(r.Name, keys.Reader, "
 
 // ownTags identify the acquisition. An odd owner tag is a writer's.
 func (r row) ownTags() (key, owner int64) {
-	key, owner = int64(crc32.ChecksumIEEE([]byte(r.Name))>>1), int64(crc32.ChecksumIEEE([]byte(r.ID))>>2<<1)
+	key, owner = tagOf(r.Name), int64(crc32.ChecksumIEEE([]byte(r.ID))>>2<<1)
 	if !r.Shared {
 		owner++
 	}

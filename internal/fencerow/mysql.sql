@@ -1,9 +1,9 @@
 -- A row's expiry rises with each write, and so serves as its version.
 
 -- name: write(key)
--- A guard ends no session for a row without one.
+-- A guard ends no session for a row without one, so a txlock's is in its owner.
 INSERT INTO sqllock_fences (lock_key, owner, session_id, expire_time)
-VALUES (:key, 'txlock', 0, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000)
+VALUES (:key, CONCAT('txlock ', CONNECTION_ID()), 0, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000)
 ON DUPLICATE KEY UPDATE owner = VALUES(owner), session_id = 0, expire_time = GREATEST(expire_time + 1, VALUES(expire_time));
 
 -- name: write_labelled(key, owner, key_tag, owner_tag)
@@ -15,7 +15,7 @@ ON DUPLICATE KEY UPDATE owner = VALUES(owner), session_id = VALUES(session_id), 
 -- name: write_entering(entry, key)
 INSERT INTO sqllock_fences (lock_key, owner, session_id, expire_time)
 VALUES (:entry, 'txlock', 0, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000),
-       (:key, 'txlock', 0, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000)
+       (:key, CONCAT('txlock ', CONNECTION_ID()), 0, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + 60000000)
 ON DUPLICATE KEY UPDATE owner = VALUES(owner), session_id = 0, expire_time = GREATEST(expire_time + 1, VALUES(expire_time));
 
 -- name: claim_entering(entry, key)
@@ -73,3 +73,11 @@ SET innodb_lock_wait_timeout = :seconds;
 
 -- name: versions(keys) divisible
 SELECT lock_key, expire_time FROM sqllock_fences WHERE lock_key IN (/*[*/:keys/*]*/);
+
+-- name: note_wait(row, life)
+INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
+VALUES (:row, '', '', TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :life)
+ON DUPLICATE KEY UPDATE expire_time = VALUES(expire_time);
+
+-- name: session_host(session)
+SELECT COALESCE((SELECT host FROM information_schema.processlist WHERE id = :session), ''), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));

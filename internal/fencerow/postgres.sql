@@ -62,8 +62,23 @@ WHERE locktype = 'advisory' AND objsubid = 2 AND classid::bigint = :key_tag::big
 -- name: try(key, shared, key_tag, owner_tag)
 SELECT WHERE sqllock_try_fence(:key::bytea, :shared::boolean, :key_tag::int, :owner_tag::int);
 
--- name: take_fence(key, try)
-SELECT FROM generate_series(1, sqllock_take_fence(:key::bytea, :try::boolean));
+-- name: take_fence(key, try, tag)
+SELECT FROM generate_series(1, sqllock_take_fence(:key::bytea, :try::boolean, :tag::int));
+
+-- name: note_wait(row, life)
+INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
+SELECT :row::bytea, '', '', now, now + :life::bigint FROM (SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now) AS clock
+ON CONFLICT (lock_key) DO UPDATE SET expire_time = excluded.expire_time;
+
+-- name: labelled_holder(tag)
+-- The label names no schema, so the holder must also have written these tables.
+SELECT pid::bigint, trim(concat(application_name, ' ', host(client_addr) || ':' || client_port)),
+       coalesce((extract(epoch FROM clock_timestamp() - xact_start) * 1000000)::bigint, 0)
+FROM pg_locks AS label LEFT JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND objsubid = 2 AND classid::int = -2 AND objid::bigint = :tag::bigint AND pid IS NOT NULL
+  AND EXISTS (SELECT FROM pg_locks WHERE pid = label.pid AND relation = 'sqllock_fences'::regclass
+              AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+LIMIT 1;
 
 -- name: own_wait_limit()
 SELECT current_setting('lock_timeout') <> '0';

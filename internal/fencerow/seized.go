@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"weak"
 )
 
@@ -11,7 +12,10 @@ var seizedBy sync.Map // weak.Pointer[sql.Tx] → *seized
 
 // A seized is the txlocks that a transaction has taken. It may have given one up by a
 // rollback to a savepoint, so this only says how to wait, and never that a key is held.
-type seized struct{ names sync.Map }
+type seized struct {
+	names sync.Map
+	size  atomic.Int64
+}
 
 // seizedIn returns a set that lasts as long as tx, or a new one if that is nil.
 func seizedIn(tx *sql.Tx) *seized {
@@ -26,7 +30,11 @@ func seizedIn(tx *sql.Tx) *seized {
 	return set.(*seized)
 }
 
-func (s *seized) add(name string) { s.names.Store(name, nil) }
+func (s *seized) add(name string) {
+	if _, known := s.names.LoadOrStore(name, nil); !known {
+		s.size.Add(1)
+	}
+}
 
 func (s *seized) has(name string) bool {
 	_, found := s.names.Load(name)

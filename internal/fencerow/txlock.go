@@ -181,7 +181,7 @@ func (t Tx) seizeAsWriter(ctx context.Context, k row) error {
 // rows would fail a statement that another goroutine runs in the transaction.
 func (t Tx) takeInFunction(ctx context.Context, name string, try bool) error {
 	const busy, taken, leased = 0, 1, 2
-	answer, err := t.Exec(ctx, takeFence, []byte(name), try)
+	answer, err := t.Exec(ctx, takeFence, []byte(name), try, t.txlockTag(name))
 	switch {
 	case err != nil || answer.Rows == taken:
 		return err

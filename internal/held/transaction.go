@@ -71,6 +71,9 @@ type Resource interface {
 // WhileOpen makes a locker a user of r until the locker is closed. Package lock sets it.
 var WhileOpen func(locker Taker, r Resource)
 
+// Wants returns the exclusive lease on a key, with a locker's defaults. Package lock sets it.
+var Wants func(locker Taker, name string) []Want
+
 // A Keeper holds leases until a transaction has ended.
 type Keeper interface {
 	// Begun is called once the leases from Want.Take guard the transaction of ctx.

@@ -33,7 +33,7 @@ type pool struct {
 	tracer       atomic.Pointer[tracing.Tracer] // of the last handle to have one, since the driver is the pool's
 	// A caller may set a search path for one transaction, which says nothing of ours.
 	ownPath, callersPath pathCheck
-	onStep               func(Step) // set only for a test's database
+	tester               atomic.Pointer[Tester]
 }
 
 func newPool(b Backend) *pool {

@@ -12,17 +12,16 @@ import (
 	sqldriver "database/sql/driver"
 	"embed"
 	"errors"
-	"log/slog"
 	"net"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 	"weak"
 
 	"github.com/sqllock/sqllock/internal/dialect"
-	"github.com/sqllock/sqllock/internal/hooks"
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/stmt"
-	"github.com/sqllock/sqllock/tracing"
 )
 
 //go:embed *.sql
@@ -92,43 +91,17 @@ func FromSQL(db *sql.DB, d dialect.Dialect, classify func(error) Failure) Backen
 	return b
 }
 
-// Options are a handle's settings.
-type Options struct {
-	Schema        string
-	NoReaper      bool
-	Connections   int
-	SingleWriter  bool
-	SessionPooler bool
-	Logger        *slog.Logger
-	Tracer        tracing.Tracer
-	OnReap        hooks.List[Reaped]
-	OnRerun       hooks.List[Rerun]
-}
-
-// Reaped says that the reaper has deleted rows of a table.
-type Reaped struct {
-	Table string
-	Rows  int64
-}
-
-// Rerun is sqldb.Rerun.
-type Rerun struct {
-	Call           string
-	Run            int
-	Cause          string
-	Namespace, Key string
-	Err            error
-}
-
 // A Store is one handle on a database.
 type Store struct {
-	pool      *pool
-	options   Options
-	schema    *stmt.Schema
-	borrow    Source // for the transactions that we begin
-	forTxlock bool
-	mistake   error // why the handle cannot be used at all
-	badSchema error // why options.Schema is refused
+	pool       *pool
+	options    Options
+	schema     *stmt.Schema
+	borrow     Source // for the transactions that we begin
+	forTxlock  bool
+	leaseFirst held.Taker
+	tester     *atomic.Pointer[Tester] // shared with the handles that are derived from it
+	mistake    error                   // why the handle cannot be used at all
+	badSchema  error                   // why options.Schema is refused
 
 	mu       sync.Mutex
 	services map[string]*service
@@ -143,7 +116,7 @@ var pools = struct {
 
 // New returns a handle on the application pool that identity points to.
 func New[P any, O ~func(*Options)](identity *P, b Backend, opts []O) *Store {
-	s := &Store{services: map[string]*service{}, lastRun: map[string]time.Time{}}
+	s := &Store{tester: new(atomic.Pointer[Tester]), services: map[string]*service{}, lastRun: map[string]time.Time{}}
 	for _, o := range opts {
 		o(&s.options)
 	}
@@ -158,9 +131,7 @@ func New[P any, O ~func(*Options)](identity *P, b Backend, opts []O) *Store {
 	}
 	s.borrow = s.pool.backend.Borrow
 	s.pool.conns.Raise(s.options.Connections)
-	if t := s.options.Tracer; t != nil {
-		s.pool.tracer.Store(&t)
-	}
+	s.shareTracer()
 	return s
 }
 
@@ -168,18 +139,6 @@ func New[P any, O ~func(*Options)](identity *P, b Backend, opts []O) *Store {
 func (s *Store) BeginThrough(borrow Source) *Store {
 	s.borrow = borrow
 	return s
-}
-
-// ForTxlock reports whether the handle is from [Store.ToStandIn], so that its key's row is often locked.
-func (s *Store) ForTxlock() bool { return s.forTxlock }
-
-// ToStandIn returns a handle on the same tables, for the lease by which a txlock waits.
-// It starts no reaper and logs nothing.
-func (s *Store) ToStandIn() *Store {
-	q := &Store{forTxlock: true, pool: s.pool, options: s.options, schema: s.schema, borrow: s.borrow, mistake: s.mistake, badSchema: s.badSchema,
-		services: map[string]*service{}, lastRun: map[string]time.Time{}}
-	q.options.NoReaper, q.options.Logger = true, slog.New(slog.DiscardHandler)
-	return q
 }
 
 func forgetPool(identity any) {
@@ -192,17 +151,6 @@ func forgetPool(identity any) {
 
 // Dialect returns the database's dialect.
 func (s *Store) Dialect() dialect.Dialect { return s.pool.backend.Dialect }
-
-// Options returns the handle's settings.
-func (s *Store) Options() Options { return s.options }
-
-// Logger returns the logger for background work.
-func (s *Store) Logger() *slog.Logger {
-	if s.options.Logger == nil {
-		return slog.Default()
-	}
-	return s.options.Logger
-}
 
 type service struct {
 	users int

@@ -22,7 +22,10 @@ var errQueued = errors.New("sqllock: the run has only queued")
 // begin takes the wanted keys, starts the transaction and locks their rows.
 func (t *Tx) begin() error {
 	s := t.series
-	w := wanted{leases: s.wanted.leases, rows: s.rowKeys()}
+	w := wanted{leases: slices.Clone(s.wanted.leases), rows: s.rowKeys()}
+	for _, lease := range s.Leases {
+		w.mergeLease(lease)
+	}
 	// A row that stays locked is outwaited in a transaction with no other key.
 	alone := s.alone && s.wanted.size() > 0 && w.size() > 1
 	if alone {

@@ -63,6 +63,8 @@ type Call struct {
 	Isolation sql.IsolationLevel
 	// Keys are those that the call names: a txlock's, or leases that the caller holds.
 	Keys []held.Key
+	// Leases are taken before Keys in every run, and kept until it ends.
+	Leases []held.Want
 	// Waiting, if set, is put around each wait for Keys.
 	Waiting func(ctx context.Context, wait func(context.Context) error) error
 	// First, if set, runs statements of ours before Func.
@@ -101,6 +103,9 @@ func (c Call) Run(ctx context.Context) error {
 		return err
 	}
 	s := &series{Call: c, arrived: time.Now(), backoff: pause.Backoff{Max: 100 * time.Millisecond}, stubborn: pause.Backoff{Max: defaultTTL}}
+	if len(c.Leases) > 0 {
+		s.lostOn = c.Leases[0].Name // so the first run waits for it
+	}
 	if around := scopeOf(ctx); around != nil {
 		s.outer, s.nested = around.tx, around.tx.Open()
 	}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
@@ -149,10 +150,53 @@ func (c Call) join(ctx context.Context, around *scope) error {
 		return ctx.Err()
 	}
 	// The lock comes first, so that it outlasts a rollback to the savepoint.
+	t.Want(c.Leases)
 	t.wantRows(c.Store, c.Keys)
-	if err := c.waiting(ctx, func(ctx context.Context) error { return t.lock(ctx, c.Store, c.Keys, time.Time{}) }); err != nil {
+	if err := c.waiting(ctx, func(ctx context.Context) error { return c.lockJoined(ctx, t) }); err != nil {
 		return err
 	}
 	inner := &scope{tx: t, depth: around.depth + 1, turn: make(chan struct{}, 1)}
 	return inner.inSavepoint(ctx, c.Func)
 }
+
+func (c Call) lockJoined(ctx context.Context, t *Tx) error {
+	keys := slices.Clone(c.Keys)
+	for _, lease := range c.Leases {
+		err := t.Await(ctx, lease.Name, 0, func(ctx context.Context, limit time.Duration) error {
+			key, err := lease.Take(ctx, limit)
+			if err == nil && key.Leased() {
+				keys = append(keys, key)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	return t.lock(ctx, c.Store, keys, time.Time{})
+}
+
+// AtEnd has fn called when tx has ended, and reports false unless that is an open
+// transaction of ours around ctx.
+func AtEnd(ctx context.Context, tx *sql.Tx, fn func()) bool {
+	around := scopeOf(ctx)
+	if around == nil || tx == nil {
+		return false
+	}
+	for t := around.tx; t != nil; t = t.series.outer {
+		if t.SQL() == tx {
+			return t.Enlist(atEnd(fn))
+		}
+	}
+	return false
+}
+
+// atEnd is a keeper of nothing.
+type atEnd func()
+
+func (atEnd) Begun(context.Context) {}
+func (atEnd) Ending() error         { return nil }
+func (fn atEnd) Ended(bool)         { fn() }

@@ -26,11 +26,17 @@ func (k rowKey) row() store.FenceRow {
 func (w *wanted) size() int { return len(w.leases) + len(w.rows) }
 
 func (w *wanted) addLease(lease held.Want) {
+	if w.size() < maxWanted || w.lease(lease.Name) >= 0 {
+		w.mergeLease(lease)
+	}
+}
+
+func (w *wanted) mergeLease(lease held.Want) {
 	at := slices.IndexFunc(w.leases, func(l held.Want) bool { return l.Name == lease.Name && l.Locker == lease.Locker })
 	switch {
-	case at < 0 && w.size() < maxWanted:
+	case at < 0:
 		w.leases = append(w.leases, lease)
-	case at >= 0 && lease.Exclusive:
+	case lease.Exclusive:
 		w.leases[at] = lease // it will do for a reader too
 	}
 }

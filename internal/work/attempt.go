@@ -106,6 +106,21 @@ func classify(ctx context.Context, err error) Result {
 	return Failed
 }
 
+type permanent struct{ error }
+
+func (p permanent) Unwrap() error { return p.error }
+
+// Permanent marks a failure that no retry can mend. It returns nil for nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanent{err}
+}
+
+// IsPermanent reports whether err has that mark.
+func IsPermanent(err error) bool { return errors.As(err, new(permanent)) }
+
 // MaxCrashes keeps work that kills its process from killing every instance in turn.
 const MaxCrashes = 3
 

@@ -1,8 +1,8 @@
 -- Takes a txlock: the key's fence row, and then its lease row unless that is live. It
 -- returns 1 with both. With neither, and the caller's transaction still usable, it
 -- returns 2 for a live lease, 3 for a lease row that is newer than the snapshot, and 0
--- if a try has found either row busy.
-CREATE OR REPLACE FUNCTION sqllock_take_fence(wanted bytea, try boolean)
+-- if a try has found either row busy. A tag other than -1 labels the holder in pg_locks.
+CREATE OR REPLACE FUNCTION sqllock_take_fence(wanted bytea, try boolean, tag int)
 RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
     started bigint := (extract(epoch FROM statement_timestamp()) * 1000000)::bigint;
@@ -26,6 +26,7 @@ BEGIN
     IF try THEN
         PERFORM set_config('lock_timeout', own_limit, true);
     END IF;
+    fenced := tag = -1 OR pg_try_advisory_xact_lock_shared(-2, tag);
     RETURN 1;
 EXCEPTION
     WHEN object_in_use THEN

@@ -45,7 +45,8 @@ func (n native) QueryEach(ctx context.Context, query string, each func(store.Sca
 
 // TxFrom returns, as a pgx.Tx, the transaction that sqllock began around ctx: in
 // txlock.Do, fence.Do, an idempotent DoTx or TxMiddleware, AddTx or HandleTx.
-// It reports false outside one, and if the driver is not pgx.
+// It reports false outside one. It also does if the driver is not pgx, and each
+// statement of the result then fails with that cause.
 //
 // It is the same transaction as the *sql.Tx that those calls give, so use one of
 // the two at a time. The call that began it ends it: Commit and Rollback only
@@ -57,6 +58,7 @@ func TxFrom(ctx context.Context) (tx pgx.Tx, ok bool) {
 	}
 	ours.Bypass(func(wrapper *sql.Tx) (abort func()) {
 		if tx, ok = store.Unwrap[driver.Tx, pgx.Tx](wrapper); !ok {
+			tx = absent{}
 			return nil
 		}
 		socket := store.Beneath(tx.Conn().PgConn().Conn())

@@ -12,12 +12,14 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/prometheus/client_golang/prometheus"
+	_ "github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/redis/go-redis/v9"
 	robfigcron "github.com/robfig/cron/v3"
 	_ "go.opentelemetry.io/otel"
 	"gorm.io/gorm"
 
-	_ "github.com/sqllock/sqllock"
+	"github.com/sqllock/sqllock"
+	"github.com/sqllock/sqllock/dashboard"
 	"github.com/sqllock/sqllock/election"
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/lock"
@@ -29,6 +31,7 @@ import (
 // What an earlier snippet has made.
 var (
 	ctx    context.Context
+	client *sqllock.Client
 	pool   *sql.DB
 	db     *sqldb.DB
 	locker *lock.Locker
@@ -41,13 +44,13 @@ var (
 
 // The reader's other libraries.
 var (
-	mux                     *http.ServeMux
-	pgxPool                 *pgxpool.Pool
-	queries                 *Queries
-	gormDB                  *gorm.DB
-	robfig                  *robfigcron.Cron
-	gocronScheduler         gocron.Scheduler
-	client, one, two, three redis.UniversalClient
+	mux                  *http.ServeMux
+	pgxPool              *pgxpool.Pool
+	queries              *Queries
+	gormDB               *gorm.DB
+	robfig               *robfigcron.Cron
+	gocronScheduler      gocron.Scheduler
+	rdb, one, two, three redis.UniversalClient
 )
 
 // Queries is what sqlc generates for pgx.
@@ -69,6 +72,7 @@ var (
 
 	nightlyReport, sendReport func(context.Context, scheduler.Run) error
 
+	authorize                   func(*http.Request) dashboard.Access
 	userOf                      func(*http.Request) string
 	orderHandler, chargeHandler http.Handler
 	gatewayIsDown               func() bool

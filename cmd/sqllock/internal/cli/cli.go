@@ -15,7 +15,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/internal/dburl"
+	"github.com/sqllock/sqllock/internal/setup"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/scheduler"
@@ -173,10 +175,28 @@ func (a *app) locker(db dburl.Database, opts ...lock.Option) (*lock.Locker, erro
 	if err != nil {
 		return nil, exit{exitUsage, err}
 	}
+	a.closeAtExit(l.Close)
+	return l, nil
+}
+
+// client applies no migration, as `migrate up` is the operator's to run.
+func (a *app) client(ctx context.Context, db dburl.Database, opts ...sqllock.Option) (*sqllock.Client, error) {
+	client, err := sqllock.Open(ctx, db.Handle, append(opts,
+		sqllock.WithoutMigrations(), sqllock.WithStrategy(dburl.Strategy(a.strategy)), sqllock.WithNamespace(a.namespace))...)
+	if err != nil {
+		if _, mistake := errors.AsType[setup.Mistake](err); mistake {
+			return nil, exit{exitUsage, err}
+		}
+		return nil, err
+	}
+	a.closeAtExit(client.Close)
+	return client, nil
+}
+
+func (a *app) closeAtExit(closePart func(context.Context) error) {
 	a.closers = append(a.closers, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
-		_ = l.Close(ctx) // whatever is left expires
+		_ = closePart(ctx) // whatever is left expires
 	})
-	return l, nil
 }

@@ -17,11 +17,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/cmd/sqllock/internal/crontab"
-	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/metrics"
 	"github.com/sqllock/sqllock/scheduler"
-	"github.com/sqllock/sqllock/sqldb"
 )
 
 type cronFlags struct {
@@ -141,39 +140,34 @@ func (a *app) runCrontab(ctx context.Context, path string, jobs []crontab.Job, f
 	if err != nil {
 		return exit{exitUsage, err}
 	}
-	collector := metrics.New()
-	db, err := a.connect(ctx, sqldb.WithReapHook(collector.Reaped))
+	db, err := a.connect(ctx)
 	if err != nil {
 		return err
 	}
-	locker, err := a.locker(db, lock.WithTTL(f.ttl.Duration), lock.WithHook(collector.Lock))
-	if err != nil {
-		return err
-	}
-	s, err := scheduler.New(db.Handle, locker, scheduler.WithLogger(a.log), scheduler.WithGrace(f.grace.Duration), scheduler.WithHook(collector.Job))
+	client, err := a.client(ctx, db, sqllock.WithTTL(f.ttl.Duration), sqllock.WithGrace(f.grace.Duration), metrics.Prometheus(prometheus.DefaultRegisterer))
 	if err != nil {
 		return err
 	}
 
-	table := &cronTable{app: a, path: path, flags: f, scheduler: s, collector: collector}
+	table := &cronTable{app: a, path: path, flags: f, scheduler: client.Cron}
 	if err := table.install(ctx, commands); err != nil {
 		return err
 	}
-	if err := a.serveMetrics(f.metrics, collector); err != nil {
+	if err := a.serveMetrics(f.metrics); err != nil {
 		return usage("--metrics: %w", err)
 	}
 
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	go func() { fail(table.watch(running, hangups)) }()
-	err = s.Run(running)
+	err = client.Cron.Run(running) // it handles no tasks
 	if disagreement, ok := errors.AsType[exit](context.Cause(running)); ok {
 		return disagreement
 	}
 	return err
 }
 
-func (a *app) serveMetrics(addr string, collector *metrics.Collector) error {
+func (a *app) serveMetrics(addr string) error {
 	if addr == "" {
 		return nil
 	}
@@ -181,7 +175,6 @@ func (a *app) serveMetrics(addr string, collector *metrics.Collector) error {
 	if err != nil {
 		return err
 	}
-	prometheus.MustRegister(collector)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.Handler())
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sqllock/sqllock/metrics"
 	"github.com/sqllock/sqllock/scheduler"
 )
 
@@ -25,7 +24,6 @@ type cronTable struct {
 	path      string
 	flags     *cronFlags
 	scheduler *scheduler.Scheduler
-	collector *metrics.Collector
 
 	jobs    []*cronJob
 	entries map[string]*cronEntry // by name
@@ -121,7 +119,6 @@ func (t *cronTable) install(ctx context.Context, jobs []*cronJob) error {
 			return usage("line %d: %w", j.Line, err)
 		}
 		t.entries[j.Name] = e
-		t.collector.ExpectJob(j.Name)
 		t.log.Info("scheduled", "job", j.Name, "line", j.Line, "spec", e.spec)
 	}
 	t.jobs = jobs

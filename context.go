@@ -1,8 +1,3 @@
-// Package sqllock has locks and job dedup on the SQL database that you already have.
-//
-// This package has what all of sqllock's transactions share: those of txlock.Do,
-// fence.Do, idempotency's DoTx and TxMiddleware, AddTx and HandleTx. Package txlock
-// locks a transaction, and package lock any other work.
 package sqllock
 
 import (
@@ -12,7 +7,8 @@ import (
 	"github.com/sqllock/sqllock/internal/txn"
 )
 
-// TxFrom returns the innermost transaction that sqllock began around ctx.
+// TxFrom returns the innermost transaction that sqllock began around ctx: that of LockTx, Tx,
+// RunOnce, an idempotent DoTx or TxMiddleware, AddTx or HandleTx. For a pgx.Tx, use pgdb.TxFrom.
 func TxFrom(ctx context.Context) (*sql.Tx, bool) { return txn.From(ctx, "") }
 
 // Outside returns a context for work that commits by itself, although it is done inside
