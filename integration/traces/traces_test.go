@@ -6,6 +6,8 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
+	"net/url"
 	"runtime"
 	"slices"
 	"strings"
@@ -24,6 +26,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/contrib/otelsqllock"
 	"github.com/sqllock/sqllock/election"
 	"github.com/sqllock/sqllock/fence"
@@ -286,4 +289,32 @@ func TestJobsAndTasksBeginTracesAndTheirLoopsDoNot(t *testing.T) {
 		require.Contains(a, job.Attributes, outcome(string(scheduler.Succeeded)))
 		require.True(a, a.hasChild(job))
 	})
+}
+
+func TestAClientUnderASamplerThatKeepsEverything(t *testing.T) {
+	t.Parallel()
+	exporter := tracetest.NewInMemoryExporter()
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter), sdktrace.WithSampler(sdktrace.AlwaysSample()))
+	client, err := sqllock.Open(t.Context(), setUps["otelsql/postgres"].open(t, provider), sqllock.WithTracer(otelsqllock.New(provider)))
+	require.NoError(t, err)
+	require.Error(t, client.LockTx(t.Context(), "k", func(context.Context, *sql.Tx) error { return fmt.Errorf("wrapped: %w", &url.Error{}) }))
+	require.Error(t, client.Lock(t.Context(), "k", func(ctx context.Context) error {
+		_, err := client.Locker.TryAcquire(ctx, "")
+		return err
+	}))
+	require.NoError(t, client.Close(t.Context()))
+
+	background, types := map[trace.TraceID]bool{}, []string{}
+	for _, span := range exporter.GetSpans() {
+		if span.Parent.IsValid() && !span.Parent.IsSampled() {
+			background[span.SpanContext.TraceID()] = true
+		}
+		for _, a := range span.Attributes {
+			if a.Key == "error.type" && strings.HasPrefix(span.Name, "sqllock.") {
+				types = append(types, a.Value.AsString())
+			}
+		}
+	}
+	require.Greater(t, len(background), 5)
+	require.Equal(t, []string{"*url.Error", "*errors.errorString"}, types)
 }
