@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/inventory"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
@@ -77,7 +78,12 @@ func requireSchema(ctx context.Context, db *sqldb.DB) error {
 	s := store.Of(db)
 	var existing inventory.Inventory
 	err := s.Run(ctx, func(c *store.Conn) (err error) {
-		existing, err = inventory.Take(ctx, c, s.Dialect())
+		if s.Dialect().Has(dialect.Sessions) {
+			err = c.Ping(ctx) // which finds a server that has stopped taking writes
+		}
+		if err == nil {
+			existing, err = inventory.Take(ctx, c, s.Dialect())
+		}
 		return err
 	})
 	if err != nil {

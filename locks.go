@@ -3,6 +3,7 @@ package sqllock
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"time"
 
@@ -61,7 +62,11 @@ const forever = 250 * 365 * 24 * time.Hour
 func (c *Client) RunOnce(ctx context.Context, name string, fn func(context.Context, *sql.Tx) error) error {
 	request := idempotency.Request{Scope: keys.Reserved + "once", Key: name, Label: "RunOnce " + name}
 	_, err := c.once.DoTx(ctx, request, func(ctx context.Context, tx *sql.Tx) ([]byte, error) { return nil, fn(ctx, tx) })
-	if err != nil {
+	switch {
+	case errors.Is(err, idempotency.ErrUnknownOutcome):
+		return fmt.Errorf("sqllock: RunOnce %.100q: %w; if its transaction committed early and no replica is still running it, "+
+			"settle or forget it with `sqllock requests`", name, err)
+	case err != nil:
 		return fmt.Errorf("sqllock: RunOnce %.100q: %w", name, err)
 	}
 	return nil

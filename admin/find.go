@@ -48,6 +48,9 @@ func Find(ctx context.Context, db *sqldb.DB, q Query) (locks []Lock, next string
 			rows, err := readKeys(ctx, c, keysContaining, []byte(from), []byte(before), now, len(prefix)+1, []byte(q.Contains), size)
 			for _, row := range rows {
 				key, held := heldKey(row.Key)
+				if _, waited := waitedFor(row); waited { // its holder is a waiter, and a txlock may have the key
+					held, row.Holder = true, ""
+				}
 				// The database has also looked in what follows the key.
 				if !held || slices.Contains(page, key) || !strings.Contains(key[len(prefix):], q.Contains) && !strings.Contains(row.Holder, q.Contains) {
 					continue
@@ -92,23 +95,37 @@ func LongestHeld(ctx context.Context, db *sqldb.DB, namespace string, n int) ([]
 	}
 }
 
-// oldest returns the n encoded keys with the oldest rows that can stand for a holder.
+// oldest returns the n encoded keys with the oldest rows that can stand for a holder, and up to n
+// that have been waited for, which a txlock may have.
 func oldest(ctx context.Context, c *store.Conn, namespace string, now int64, n int) ([]string, error) {
 	from, before, _ := bounds(namespace)
 	// The prefix counts only where a key starts: a note can have it further on, in its mark.
 	reserved, namespaced := []byte(keys.Reserved), []byte(keys.Within("", keys.Reserved))
 	for size := 4 * n; ; size *= 16 { // again if most rows were waiters or readers
 		rows, err := readKeys(ctx, c, oldestKeys, []byte(from), []byte(before), now, reserved, namespaced, size)
-		var page []string
+		var page, awaited []string
 		for _, row := range rows {
-			if key, held := heldKey(row.Key); held && len(page) < n && !slices.Contains(page, key) {
-				page = append(page, key)
+			key, held := heldKey(row.Key)
+			if _, waited := waitedFor(row); waited {
+				awaited = appendNew(awaited, key, n)
+			} else if held {
+				page = appendNew(page, key, n)
 			}
 		}
 		if err != nil || len(page) == n || len(rows) < size {
+			for _, key := range awaited { // a wait's age is not a holder's, so it takes no other key's place
+				page = appendNew(page, key, 2*n)
+			}
 			return page, err
 		}
 	}
+}
+
+func appendNew(page []string, key string, limit int) []string {
+	if len(page) < limit && !slices.Contains(page, key) {
+		return append(page, key)
+	}
+	return page
 }
 
 // Holders returns the holders of one key. It reads as Find does.
@@ -131,10 +148,9 @@ func bounds(namespace string) (from, before, prefix string) {
 }
 
 // heldKey returns the encoded key that a row belongs to, and whether the row can stand for a holder.
-// A ticket can, as a txlock has no row to show.
 func heldKey(row string) (key string, held bool) {
 	_, tag, _ := keys.Parent(row)
-	return keys.Encode(keys.Decode(row)), tag != keys.Leader
+	return keys.Encode(keys.Decode(row)), tag != keys.Ticket && tag != keys.Leader
 }
 
 func readKeys(ctx context.Context, c *store.Conn, st *stmt.Statement, args ...any) (rows []leases.Row, err error) {

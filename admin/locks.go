@@ -55,6 +55,7 @@ type Lock struct {
 	// Waiters counts the key's tickets: each fair caller, each reader held back,
 	// and each process with a writer that has waited for 100 ms. A caller that
 	// is not fair has none while it queues behind a holder on its own Locker.
+	// For a txlock it is at least one, if someone has begun to wait since that took the key.
 	Waiters int
 	// Evicted means that Release has been called, and the holder has yet to let go.
 	Evicted bool
@@ -119,13 +120,13 @@ func locksIn(ctx context.Context, s *store.Store, rows map[string]leases.Row) (l
 			locks = append(locks, l)
 		}
 	}
-	txlocks, err := txlocksIn(ctx, s, rows)
+	txlocks, err := txlocksIn(ctx, s, rows, locks)
 	if err != nil {
 		return nil, err
 	}
 	locks = append(locks, txlocks...)
 	for i, l := range locks {
-		locks[i].Waiters = waiters[[2]string{l.Namespace, l.Key}]
+		locks[i].Waiters = max(l.Waiters, waiters[[2]string{l.Namespace, l.Key}])
 	}
 	slices.SortFunc(locks, func(a, b Lock) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Key, b.Key), cmp.Compare(b.HeldFor, a.HeldFor))

@@ -17,14 +17,18 @@ func waitedFor(row leases.Row) (key string, waited bool) {
 	return key, tag == keys.Ticket || tag == keys.Note && note.Strategy == fencerow.Txlock
 }
 
-// txlocksIn returns the txlocks on those keys of rows that someone has waited for.
-func txlocksIn(ctx context.Context, s *store.Store, rows map[string]leases.Row) (locks []Lock, err error) {
+// txlocksIn returns the txlocks on those keys of rows that someone has waited for. It leaves out
+// one whose key has a lease in listed, as a LockTx with a session lock takes both.
+func txlocksIn(ctx context.Context, s *store.Store, rows map[string]leases.Row, listed []Lock) (locks []Lock, err error) {
 	waited := map[string]leases.Row{}
 	for _, row := range rows {
 		key, ok := waitedFor(row)
 		if own, exists := rows[key]; ok && (!exists || own.Owner == fencerow.Txlock) { // or else a lease is in the way
 			waited[key] = row
 		}
+	}
+	for _, l := range listed {
+		delete(waited, keys.Encode(l.Namespace, l.Key))
 	}
 	for key, row := range waited {
 		h, err := txlockOn(ctx, s, key)
@@ -36,6 +40,9 @@ func txlocksIn(ctx context.Context, s *store.Store, rows map[string]leases.Row) 
 		}
 		l := Lock{Strategy: fencerow.Txlock, Mode: Exclusive, Holder: h.Client, HeldFor: cmp.Or(h.Age, row.Age()), Session: h.Session, row: row, unproven: true}
 		l.Namespace, l.Key = keys.Decode(key)
+		if row.Age() <= l.HeldFor {
+			l.Waiters = 1
+		}
 		locks = append(locks, l)
 	}
 	return locks, nil

@@ -15,8 +15,9 @@ import (
 // WithHook adds a function that is told of every txlock on a handle, as [lock.WithHook] is of
 // leases. It is an option of the handle, since a txlock has no locker.
 //
-// Each run of a transaction that has the key gives Acquired, and Released when it ends. The end
-// of a transaction that you began cannot be seen, so there Acquired is marked as Untracked.
+// Each run of a transaction that has the key gives Acquired, and when it ends Released, or Lost
+// if a lost lease kept it from committing. The end of a transaction that you began cannot be seen,
+// so there Acquired is marked as Untracked.
 func WithHook(fn func(lock.Event)) sqldb.Option {
 	return func(o *store.Options) {
 		if fn == nil {
@@ -56,9 +57,13 @@ func (w *watch) acquired(ctx context.Context, tx *sql.Tx) {
 	w.granted = true
 	acquired, since, told := w.event, time.Now(), make(chan struct{})
 	defer close(told)
-	acquired.Untracked = !txn.AtEnd(ctx, tx, func() {
+	acquired.Untracked = !txn.AtEnd(ctx, tx, func(failure error) {
 		<-told
-		w.emit(w.event, lock.Released, since)
+		ended, kind := w.event, lock.Released
+		if errors.Is(failure, lock.ErrLost) { // a lease of the transaction's
+			ended.Err, kind = failure, lock.Lost
+		}
+		w.emit(ended, kind, since)
 	})
 	w.emit(acquired, lock.Acquired, w.asked)
 }

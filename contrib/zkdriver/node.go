@@ -106,6 +106,8 @@ func (n *node) await(ctx context.Context, wait time.Duration) error {
 		}
 		select {
 		case <-gone:
+		case <-n.client.closing:
+			return zk.ErrClosing
 		case <-giveUp:
 			return driver.ErrBusy
 		case <-ctx.Done():

@@ -22,6 +22,9 @@ import (
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
+// closeGrace is how long Close waits for requests in flight.
+const closeGrace = 500 * time.Millisecond
+
 // An Option configures the driver.
 type Option func(*ensemble)
 
@@ -60,7 +63,7 @@ type client struct {
 }
 
 // Close ends the sessions, and so removes any node that is left.
-func (c *client) Close(context.Context) error {
+func (c *client) Close(ctx context.Context) error {
 	c.mu.Lock()
 	sessions := c.sessions
 	c.sessions = nil
@@ -68,10 +71,22 @@ func (c *client) Close(context.Context) error {
 	if sessions != nil {
 		close(c.closing)
 	}
+	// A request that is made while its session closes can leave a goroutine of
+	// go-zookeeper's stuck for good. So only those that hang are cut short.
+	finished := make(chan struct{})
+	go func() {
+		c.tasks.Wait()
+		close(finished)
+	}()
+	select {
+	case <-finished:
+	case <-time.After(closeGrace):
+	case <-ctx.Done():
+	}
 	for _, s := range sessions {
 		s.Close()
 	}
-	c.tasks.Wait()
+	<-finished
 	return nil
 }
 

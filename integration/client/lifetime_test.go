@@ -128,3 +128,13 @@ func TestATestOnItsOwnDatabase(t *testing.T) {
 		require.Equal(t, []int{70000 + first.Year(), 70000 + second.Year(), 1}, sent)
 	})
 }
+
+func TestCheckFindsAServerThatHasStoppedTakingWrites(t *testing.T) {
+	t.Parallel()
+	tg := target.On(t, "uniquekey", servers.Start(t, servers.MariaDB))
+	r := open(t, tg)
+	require.NoError(t, r.Check(t.Context()))
+	_, err := tg.Server.Admin().Open(t).ExecContext(t.Context(), "SET GLOBAL read_only = 1")
+	require.NoError(t, err)
+	require.ErrorIs(t, r.Check(t.Context()), lock.ErrUnsupported)
+}

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"slices"
 	"sync"
 	"testing"
@@ -11,11 +12,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/admin"
 	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/strategies/advisory"
+	"github.com/sqllock/sqllock/txlock"
 )
 
 func TestLockAndLockTxExcludeEachOther(t *testing.T) {
@@ -99,8 +103,9 @@ func TestATxlockIsListedOnceItHasKeptSomeoneWaiting(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB, servers.PgBouncer), func(t *testing.T, tg target.Target) {
 		ctx, holder, waiter := t.Context(), open(t, tg), open(t, tg)
 		for key, wait := range map[string]func(string) error{
-			"for a txlock": func(key string) error { return waiter.LockTx(ctx, key, noWrites) },
-			"for a lease":  func(key string) error { return waiter.Lock(ctx, key, nothing) },
+			"for a txlock":       func(key string) error { return waiter.LockTx(ctx, key, noWrites) },
+			"in its own process": func(key string) error { return holder.LockTx(ctx, key, noWrites) },
+			"for a lease":        func(key string) error { return waiter.Lock(ctx, key, nothing) },
 		} {
 			listed := func() []admin.Lock {
 				locks, _, err := admin.Find(ctx, holder.DB, admin.Query{Namespace: "shop"})
@@ -121,6 +126,7 @@ func TestATxlockIsListedOnceItHasKeptSomeoneWaiting(t *testing.T) {
 				require.Equal(t, "txlock", l.Strategy)
 				require.Equal(t, session, l.Session)
 				require.Contains(t, l.Holder, ":")
+				require.Equal(t, 1, l.Waiters)
 				require.Greater(t, l.HeldFor, 50*time.Millisecond)
 
 				eviction := admin.Eviction{Namespace: "shop", Key: key}
@@ -129,11 +135,64 @@ func TestATxlockIsListedOnceItHasKeptSomeoneWaiting(t *testing.T) {
 				eviction.Force = true
 				_, err = admin.Release(t.Context(), holder.DB, eviction)
 				require.NoError(t, err)
-				require.NoError(t, await.Value(t, waited))
+				if key != "in its own process" { // where it waits in memory, for this function to return
+					require.NoError(t, await.Value(t, waited))
+					waited = nil
+				}
 				return nil
 			})
 			require.ErrorIs(t, err, lock.ErrUnavailable)
+			if waited != nil {
+				require.NoError(t, await.Value(t, waited))
+			}
 			require.Empty(t, listed())
 		}
 	})
+}
+
+// On InnoDB a plain txlock locks two rows, and a LockTx that has a lease must not take them in the other order.
+func TestLockTxWithALeaseDoesNotDeadlockATxlock(t *testing.T) {
+	t.Parallel()
+	ctx, tg := t.Context(), target.New(t, target.Pair{Strategy: "advisory", Kind: servers.MySQL})
+	r := open(t, tg)
+	first, err := r.pool.BeginTx(ctx, nil)
+	require.NoError(t, err)
+	defer first.Rollback()
+	require.NoError(t, txlock.Lock(ctx, r.DB, first, "k"))
+	waiters := func(n int64) func() bool {
+		return func() bool {
+			return r.pool.Int(t, "SELECT count(*) FROM information_schema.processlist WHERE info LIKE 'INSERT INTO sqllock_fences%'") == n
+		}
+	}
+
+	leased := await.Go(func() error { return r.LockTx(ctx, "k", noWrites) })
+	await.Until(t, "LockTx waits", waiters(1))
+	second, err := r.pool.BeginTx(ctx, nil)
+	require.NoError(t, err)
+	plain := await.Go(func() error { return errors.Join(txlock.Lock(ctx, r.DB, second, "k"), second.Commit()) })
+	await.Until(t, "both wait", waiters(2))
+	require.NoError(t, first.Commit())
+	require.NoError(t, await.Value(t, plain))
+	require.NoError(t, await.Value(t, leased))
+}
+
+func TestALeaseThatIsLostUnderLockTxIsReported(t *testing.T) {
+	t.Parallel()
+	ctx, tg, events := t.Context(), target.New(t, target.Pair{Strategy: "advisory", Kind: servers.Postgres}), make(chan lock.Event, 2)
+	pool := tg.Connect(t, txlock.WithHook(func(e lock.Event) { events <- e }))
+	c, err := sqllock.Open(ctx, pool.Handle, sqllock.WithStrategy(advisory.New))
+	require.NoError(t, err)
+	defer c.Close(ctx)
+	err = c.LockTx(ctx, "k", func(ctx context.Context, _ *sql.Tx) error {
+		_ = c.Lock(ctx, "k", func(ctx context.Context) error {
+			pool.MustExec(t, `SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+				WHERE locktype = 'advisory' AND objsubid = 1 AND usename = current_user`)
+			await.Value(t, ctx.Done())
+			return nil
+		})
+		return nil
+	})
+	require.ErrorIs(t, err, lock.ErrLost)
+	require.Equal(t, lock.Acquired, await.Value(t, events).Kind)
+	require.Equal(t, lock.Lost, await.Value(t, events).Kind)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -292,5 +293,26 @@ func TestAnOptionRaisesTheNumberForEveryHandle(t *testing.T) {
 			return other.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") == raised-1
 		})
 		require.NoError(t, errors.Join(stall.Rollback(), stalled()))
+	})
+}
+
+// InnoDB waits a whole second for a row, which is longer than a renewal can.
+func TestTriesOfLockedRowsDelayNoRenewal(t *testing.T) {
+	each(t, uniquekey, []flavour{onMySQL}, 3, func(t *testing.T, a *app) {
+		ctx, l := bounded(t), a.locker(t)
+		tx, err := a.other.BeginTx(ctx, nil)
+		require.NoError(t, err)
+		defer tx.Rollback()
+		locked := []string{"0", "1", "2", "3", "4", "5", "6", "7"}
+		require.NoError(t, txlock.LockAll(ctx, a.other.Handle, tx, locked))
+
+		lease := acquire(t, l, "key", lock.WithTTL(time.Second))
+		var tries sync.WaitGroup
+		for _, key := range locked {
+			tries.Go(func() { assert.ErrorIs(t, errorOf(l.TryAcquire(ctx, key)), lock.ErrBusy) })
+			time.Sleep(110 * time.Millisecond) // so that each overtakes the last, in a batch of its own
+		}
+		tries.Wait()
+		require.NoError(t, lease.Release(ctx))
 	})
 }

@@ -47,7 +47,7 @@ func TestAGuardOfManyKeysTakesFewAdvisoryLocks(t *testing.T) {
 		count := func(ctx context.Context, tx *sql.Tx) error {
 			var n int
 			err := tx.QueryRowContext(ctx, advisoryLocks+" AND pid = pg_backend_pid()").Scan(&n)
-			require.LessOrEqual(t, n, 18)
+			require.LessOrEqual(t, n, 19) // 16 labels of leases, the one that the rest share, the table's, and a txlock's
 			return err
 		}
 		require.NoError(t, l.DoAll(bounded(t), names, func(ctx context.Context) error { return fence.Do(ctx, c.Handle, count) }))
@@ -55,6 +55,10 @@ func TestAGuardOfManyKeysTakesFewAdvisoryLocks(t *testing.T) {
 			for _, name := range names {
 				require.NoError(t, l.Do(ctx, name, nothing))
 			}
+			return count(ctx, tx)
+		}))
+		require.NoError(t, txlock.Do(bounded(t), c.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
+			require.NoError(t, txlock.LockAll(ctx, c.Handle, tx, names))
 			return count(ctx, tx)
 		}))
 	})

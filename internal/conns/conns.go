@@ -74,6 +74,9 @@ type Slot[C any] struct {
 // A Set is our connections beside one pool.
 type Set[C any] struct {
 	pool Pool[C]
+	// LocksStall means that a statement of a lock's can wait for longer than a renewal
+	// may, so one connection is kept for renewals alone. Set it before the first call.
+	LocksStall bool
 
 	mu    sync.Mutex
 	limit int
@@ -217,16 +220,21 @@ func (s *Set[C]) settle() {
 
 // admits keeps one connection from all that is not a lock's, and one more from sessions.
 func (s *Set[C]) admits(busy [uses]int, use Use) bool {
-	slow := busy[Work] + busy[Kept]
+	slow, shared := busy[Work]+busy[Kept], s.limit
+	if s.LocksStall {
+		shared--
+	}
 	switch {
 	case use == Pinned:
 		return true
 	case slow+busy[Renewal]+busy[Lock] >= s.limit:
 		return false
-	case use == Kept && busy[Kept] >= s.limit-2:
+	case use == Renewal:
+		return true
+	case slow+busy[Lock] >= shared, use == Kept && busy[Kept] >= shared-2:
 		return false
 	}
-	return use <= Lock || slow < s.limit-1
+	return use == Lock || slow < shared-1
 }
 
 func (u Use) isSession() bool { return u >= Kept }

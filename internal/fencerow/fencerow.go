@@ -115,7 +115,7 @@ func (t Tx) lockAll(ctx context.Context, rows []row) error {
 // await locks k's row, unless the deadline passes first.
 func (t Tx) await(ctx context.Context, k row, unchanged bool) error {
 	if waits := t.Deadline.IsZero() || time.Until(t.Deadline) > 0; waits && !keys.OnlyTried(k.Name) {
-		defer t.noteSoon(k.Name)()
+		defer NoteSoon(t.Store, k.Name)()
 	}
 	if !t.Deadline.IsZero() {
 		err := t.tryUntilDeadline(ctx, k, unchanged)
@@ -168,9 +168,9 @@ func (t Tx) lockRow(ctx context.Context, k row, unchanged bool) (err error) {
 		return t.shareRow(ctx, k)
 	case k.seizes && takeFence.In(t.Store.Dialect()):
 		return t.takeInFunction(ctx, k.Name, false)
-	case k.seizes && unchanged:
+	case k.seizes && !k.guarded && unchanged:
 		_, err = t.Exec(ctx, claimEntering, []byte(entryOf(k.Name)), name)
-	case k.seizes && writeEntering.In(t.Store.Dialect()):
+	case k.seizes && !k.guarded && writeEntering.In(t.Store.Dialect()):
 		_, err = t.Exec(ctx, writeEntering, []byte(entryOf(k.Name)), name)
 	case unchanged && k.Leased():
 		_, err = t.Exec(ctx, claimLabelled, name, k.ID, k.labelRow())

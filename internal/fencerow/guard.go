@@ -106,7 +106,11 @@ func rowsOf(all []held.Key) []row {
 	slices.SortStableFunc(rows, func(a, b row) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.strength(), a.strength()))
 	})
-	return slices.CompactFunc(rows, func(a, b row) bool { return a.Name == b.Name && a.seizes == b.seizes })
+	rows = slices.CompactFunc(rows, func(a, b row) bool { return a.Name == b.Name && a.seizes == b.seizes })
+	for i := 1; i < len(rows); i++ {
+		rows[i].guarded = rows[i].seizes && rows[i-1].Name == rows[i].Name
+	}
+	return rows
 }
 
 // strength says which of two claims on a row comes first.

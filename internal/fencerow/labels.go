@@ -27,6 +27,8 @@ type row struct {
 	held.Key
 	// seizes means that it is a txlock which has to keep leases out.
 	seizes bool
+	// guarded means that a lease has locked the row just before, so it must not queue at the entry row.
+	guarded bool
 	// session is set if the key has the shared label, by which a guard cannot
 	// find its own transaction.
 	session int64

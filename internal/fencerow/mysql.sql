@@ -77,7 +77,7 @@ SELECT lock_key, expire_time FROM sqllock_fences WHERE lock_key IN (/*[*/:keys/*
 -- name: note_wait(row, life)
 INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
 VALUES (:row, '', '', TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :life)
-ON DUPLICATE KEY UPDATE expire_time = VALUES(expire_time);
+ON DUPLICATE KEY UPDATE acquire_time = VALUES(acquire_time), expire_time = VALUES(expire_time);
 
 -- name: session_host(session)
 SELECT COALESCE((SELECT host FROM information_schema.processlist WHERE id = :session), ''), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));

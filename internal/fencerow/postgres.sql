@@ -68,7 +68,7 @@ SELECT FROM generate_series(1, sqllock_take_fence(:key::bytea, :try::boolean, :t
 -- name: note_wait(row, life)
 INSERT INTO sqllock_locks (lock_key, owner, holder, acquire_time, expire_time)
 SELECT :row::bytea, '', '', now, now + :life::bigint FROM (SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now) AS clock
-ON CONFLICT (lock_key) DO UPDATE SET expire_time = excluded.expire_time;
+ON CONFLICT (lock_key) DO UPDATE SET acquire_time = excluded.acquire_time, expire_time = excluded.expire_time;
 
 -- name: labelled_holder(tag)
 -- The label names no schema, so the holder must also have written these tables.

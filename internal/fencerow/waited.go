@@ -43,9 +43,8 @@ func (t Tx) txlockTag(name string) int64 {
 	return tagOf(name)
 }
 
-// noteSoon keeps a note on the key once the caller has waited for a while, until stop is called.
-func (t Tx) noteSoon(name string) (stop func()) {
-	s := t.Store
+// NoteSoon keeps a note on a key once the caller has waited for a while, until stop is called.
+func NoteSoon(s *store.Store, name string) (stop func()) {
 	if !noteWait.In(s.Dialect()) {
 		return func() {}
 	}

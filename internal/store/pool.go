@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/conns"
+	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock/driver"
@@ -40,6 +41,7 @@ func newPool(b Backend) *pool {
 	p := &pool{backend: b, prepared: newPreparedSet()}
 	runtime.AddCleanup(p, (*preparedSet).close, p.prepared)
 	p.conns = conns.New(p)
+	p.conns.LocksStall = b.Dialect.Has(dialect.GapLocks) // InnoDB waits for a row for a second at least
 	p.pins.Usage = b.Usage
 	p.queues.init(b.Usage)
 	return p

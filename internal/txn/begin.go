@@ -141,6 +141,7 @@ func (s *series) awaitRowTurn(ctx context.Context, w wanted) error {
 	unlock, free := turns.TryLock(row)
 	if !free {
 		err := s.waiting(ctx, func(ctx context.Context) (err error) {
+			defer fencerow.NoteSoon(rows[at].store, rows[at].Name)()
 			unlock, err = turns.Lock(ctx, row)
 			return err
 		})

@@ -179,16 +179,16 @@ func (c Call) lockJoined(ctx context.Context, t *Tx) error {
 	return t.lock(ctx, c.Store, keys, time.Time{})
 }
 
-// AtEnd has fn called when tx has ended, and reports false unless that is an open
-// transaction of ours around ctx.
-func AtEnd(ctx context.Context, tx *sql.Tx, fn func()) bool {
+// AtEnd has fn called when tx has ended, with the cause of a rollback. It reports false
+// unless tx is an open transaction of ours around ctx.
+func AtEnd(ctx context.Context, tx *sql.Tx, fn func(failure error)) bool {
 	around := scopeOf(ctx)
 	if around == nil || tx == nil {
 		return false
 	}
 	for t := around.tx; t != nil; t = t.series.outer {
 		if t.SQL() == tx {
-			return t.Enlist(atEnd(fn))
+			return t.Enlist(atEnd(func() { fn(context.Cause(t.rolledBack)) }))
 		}
 	}
 	return false
