@@ -11,10 +11,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/inventory"
 	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/trouble"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/migrations"
 	"github.com/sqllock/sqllock/sqldb"
@@ -46,7 +48,7 @@ type Finding struct {
 }
 
 // Doctor checks the server's version, role, durability and settings, any pooler, the
-// schema and the rights on it. It then tries each kind of lock from two sessions,
+// schema and the rights on it, and lists what instances could not read or run. It then tries each kind of lock from two sessions,
 // on a key of its own.
 func Doctor(ctx context.Context, db *sqldb.DB) []Finding {
 	s := store.Of(db)
@@ -65,7 +67,7 @@ func Doctor(ctx context.Context, db *sqldb.DB) []Finding {
 	if findings = append(findings, verdict("replica", err, Bad, "the server is a primary")); err == nil {
 		tables, complete := schema(ctx, db)
 		if findings = append(findings, pooler(direct), settings(ctx, s), tables); complete {
-			findings = append(findings, grants(ctx, s))
+			findings = slices.Concat(findings, []Finding{grants(ctx, s)}, troubles(ctx, s))
 		}
 	}
 	return append(findings, exclusion(ctx, db)...)
@@ -85,8 +87,33 @@ func Inspect(ctx context.Context, db *sqldb.DB) (findings []Finding, err error) 
 	if err != nil {
 		return nil, err
 	}
-	tables, _ := schema(ctx, db)
-	return append(findings, pooler(direct), settings(ctx, s), tables), ctx.Err()
+	tables, complete := schema(ctx, db)
+	findings = append(findings, pooler(direct), settings(ctx, s), tables)
+	if complete {
+		findings = append(findings, troubles(ctx, s)...)
+	}
+	return findings, ctx.Err()
+}
+
+// troubles has a finding for each stored thing that an instance has lately been unable to
+// read or run. It is a problem while it keeps being met, and then a warning for a day.
+func troubles(ctx context.Context, s *store.Store) (findings []Finding) {
+	const check, most, current = "stored data", 10, 10 * time.Minute
+	found, err := trouble.Latest(ctx, s, most+1)
+	if err != nil || len(found) == 0 {
+		return []Finding{verdict(check, err, Bad, "no instance has met anything that it could not read or run")}
+	}
+	for _, t := range found[:min(len(found), most)] {
+		f := Finding{check, Warning, fmt.Sprintf("%s could not use %s, %v ago: %s", t.Instance, t.Subject, t.Age.Round(time.Second), t.Cause)}
+		if t.Age < current {
+			f.Level = Bad
+		}
+		findings = append(findings, f)
+	}
+	if len(found) > most {
+		findings = append(findings, Finding{check, Warning, "there are more in the table sqllock_troubles"})
+	}
+	return findings
 }
 
 func pooler(direct bool) Finding {

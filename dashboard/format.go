@@ -99,6 +99,7 @@ var statuses = map[string]status{
 	"succeeded": {"Succeeded", "✓", "good"},
 	"failed":    {"Failed", "✕", "bad"},
 	"timed_out": {"Timed out", "◷", "bad"},
+	"stopped":   {"Stopped", "■", "quiet"},
 	"crashed":   {"Crashed", "!", "bad"},
 	"missed":    {"Missed", "○", "warn"},
 	"skipped":   {"Skipped", "»", "quiet"},

@@ -17,12 +17,8 @@ import (
 	"github.com/sqllock/sqllock/strategies/uniquekey"
 )
 
-const (
-	// minRunning keeps the row of work that outlasts a short retention.
-	minRunning = 24 * time.Hour
-	// claimGrace is how long a claim may go on after its caller has left.
-	claimGrace = time.Second
-)
+// claimGrace is how long a claim may go on after its caller has left.
+const claimGrace = time.Second
 
 type retryable struct {
 	error
@@ -203,8 +199,9 @@ func (c *call) execute(ctx context.Context, fn func(context.Context) ([]byte, er
 		return nil, retryable{error: err, spent: true}
 	}
 	if err != nil {
-		// If this fails, the next caller does it.
-		_ = c.persist(ctx, func(ctx context.Context, conn *store.Conn) error { return c.abandon(ctx, conn, c.owner) })
+		if failure := c.persist(ctx, func(ctx context.Context, conn *store.Conn) error { return c.abandon(ctx, conn, c.owner) }); failure != nil {
+			c.config.log().Warn("sqllock: a failed request could not be recorded as unknown, which its next retry will do", "id", c.id(), "error", failure)
+		}
 		return nil, err
 	}
 	if err = checkSize(value); err == nil {

@@ -24,6 +24,7 @@ import (
 	"github.com/sqllock/sqllock/internal/reap"
 	"github.com/sqllock/sqllock/internal/spans"
 	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/trouble"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/tracing"
@@ -86,6 +87,7 @@ type Guard struct {
 	leave    func(context.Context)
 	calls    sync.WaitGroup
 	finish   sync.Once
+	troubles trouble.Reporter
 
 	mu       sync.Mutex
 	flights  map[digest]*flight
@@ -235,6 +237,10 @@ func (c *call) resolve(ctx context.Context, try attempt) ([]byte, Outcome, error
 			return bytes.Clone(other.result), Replayed, nil
 		case other.state == unknown:
 			return nil, Unknown, ErrUnknownOutcome
+		case other.state != running:
+			err := fmt.Errorf("%w: this release does not know its state %.20q", ErrUnknownOutcome, other.state)
+			c.troubles.Report(ctx, c.store, c.config.log(), trouble.Subject("request", c.id(), c.config.namespace), err)
+			return nil, Unknown, err
 		case time.Until(giveUp) <= 0:
 			return nil, InProgress, ErrInProgress
 		}

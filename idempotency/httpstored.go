@@ -1,16 +1,18 @@
 package idempotency
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"io"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/sqllock/sqllock/internal/trouble"
 )
 
 const (
@@ -82,26 +84,31 @@ func (x *exchange) awaitReplay(begin func() bool) error {
 	return x.replaying.take(waiting, replayingTurns)
 }
 
-func (x *exchange) replay(stored []byte) {
+func (x *exchange) replay(req Request, stored []byte) {
+	response, err := ParseResponse(stored)
+	if err != nil {
+		x.replaying.leave()
+		key, _ := x.guard.keyOf(req.Scope, req.Key) // it has been checked
+		subject := trouble.Subject("the response to request", hex.EncodeToString(key[:]), x.config.namespace)
+		x.guard.troubles.Report(x.r.Context(), x.guard.store, x.config.log(), subject, err)
+		x.refuse(unreadableResponse.because(err))
+		return
+	}
 	// A slow client should not keep a large response in memory.
-	var source io.Reader = bytes.NewReader(stored)
+	var body io.Reader = bytes.NewReader(response.Body)
 	var aside spool
 	defer aside.close()
-	if len(stored) > smallSpool {
-		if _, err := aside.Write(stored); err == nil {
-			source = aside.reader()
+	if len(response.Body) > smallSpool {
+		if _, err := aside.Write(response.Body); err == nil {
+			body = aside.reader()
 		}
 	}
+	response.Body = nil
 	x.replaying.leave()
-	response, err := http.ReadResponse(bufio.NewReader(source), nil)
-	if err != nil { // settled by hand
-		response = &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: io.NopCloser(bytes.NewReader(stored))}
-	}
-	defer response.Body.Close()
 	if response.Header.Get(standInHeader) != "" {
-		var body problemBody
-		_ = json.NewDecoder(response.Body).Decode(&body) // encode wrote it
-		x.refuse(newProblem(response.StatusCode, ProblemResponseTooLarge, body.Title, body.Detail))
+		var p problemBody
+		_ = json.NewDecoder(body).Decode(&p) // encode wrote it
+		x.refuse(newProblem(response.Status, ProblemResponseTooLarge, p.Title, p.Detail))
 		return
 	}
 	header := x.w.Header()
@@ -109,9 +116,8 @@ func (x *exchange) replay(stored []byte) {
 		header[name] = nil
 	}
 	response.Header.Del(unsetHeader)
-	response.Header.Del("Content-Length") // outer middleware may compress
 	maps.Copy(header, response.Header)
 	header.Set(replayedHeader, "true")
-	x.w.WriteHeader(response.StatusCode)
-	_ = copyTo(x.w, response.Body) // a client that has gone will retry
+	x.w.WriteHeader(response.Status)
+	_ = copyTo(x.w, body) // a client that has gone will retry
 }

@@ -93,7 +93,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer done()
 		h.next.ServeHTTP(w, r)
 	default:
-		x.answer(x.run(req))
+		result, err := x.run(req)
+		x.answer(req, result, err)
 	}
 }
 
@@ -189,7 +190,7 @@ func (x *exchange) serve(ctx context.Context) error {
 	return err
 }
 
-func (x *exchange) answer(result Result, err error) {
+func (x *exchange) answer(req Request, result Result, err error) {
 	if !result.Replayed {
 		x.replaying.leave()
 	}
@@ -198,7 +199,7 @@ func (x *exchange) answer(result Result, err error) {
 	}
 	switch {
 	case x.rec == nil && err == nil:
-		x.replay(result.Value)
+		x.replay(req, result.Value)
 	case x.rec == nil:
 		x.refuse(x.explain(err))
 	case errors.Is(err, errRefused) && x.rec.dropped:
@@ -242,11 +243,12 @@ func (x *exchange) explain(err error) *Problem {
 		}
 		return unknownOutcome.because(err)
 	}
-	if failure == nil && x.r.Context().Err() == nil {
+	told := failure != nil && x.config.onProblem != nil // the application has its own error back
+	if !told && x.r.Context().Err() == nil {
 		if !served && errors.Is(err, context.Canceled) {
 			err = errSilent
 		}
-		x.config.log().Error("sqllock: an idempotent request failed", "method", x.r.Method, "route", x.r.Pattern, "error", err)
+		x.config.log().Error("sqllock: an idempotent request failed", "method", x.r.Method, "route", x.r.Pattern, "error", cmp.Or(failure, err))
 	}
 	p := notCommitted
 	switch {

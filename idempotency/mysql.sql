@@ -36,8 +36,9 @@ SELECT payload_hash, owner, state, result FROM sqllock_requests WHERE request_ke
 SELECT request_key FROM sqllock_requests FORCE INDEX (PRIMARY)
 WHERE request_key IN (/*[*/:keys/*]*/) AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
 
--- name: abandon(key, owner, keep)
-UPDATE sqllock_requests SET state = 'unknown', expire_time = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :keep
+-- name: abandon(key, owner, keep, extra)
+UPDATE sqllock_requests SET state = 'unknown',
+    expire_time = GREATEST(expire_time - CAST(:extra AS SIGNED), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + CAST(:keep AS SIGNED))
 WHERE request_key = :key AND owner = :owner AND state = 'running';
 
 -- name: settle(key, owner, result, keep)

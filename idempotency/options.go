@@ -37,7 +37,7 @@ type config struct {
 	discard func()
 }
 
-var defaultConfig = config{retention: 24 * time.Hour, ttl: 30 * time.Second, httpConfig: defaultHTTP}
+var defaultConfig = config{retention: 7 * 24 * time.Hour, ttl: 30 * time.Second, httpConfig: defaultHTTP}
 
 func (c config) with(opts []Option) (config, error) {
 	for _, o := range opts {
@@ -50,7 +50,9 @@ func (c config) with(opts []Option) (config, error) {
 
 func (c *config) log() *slog.Logger { return cmp.Or(c.logger, slog.Default()) }
 
-// WithRetention sets how long a key is remembered. The default is 24 hours.
+// WithRetention sets how long a key with a result is remembered. The default is 7 days,
+// which outlasts the redeliveries of common webhooks. A key whose outcome is unknown is
+// kept for 30 days if that is longer, and one whose work is running does not expire.
 func WithRetention(d time.Duration) Option {
 	return func(c *config) error {
 		if c.retention = d; d < time.Millisecond {

@@ -45,8 +45,8 @@ WITH stored AS (
 )
 SELECT FROM stored WHERE expire_time > 0;
 
--- name: abandon(key, owner, keep)
-UPDATE sqllock_requests SET state = 'unknown', expire_time = (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + :keep::bigint
+-- name: abandon(key, owner, keep, extra)
+UPDATE sqllock_requests SET state = 'unknown', expire_time = greatest(expire_time - :extra::bigint, (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + :keep::bigint)
 WHERE request_key = :key AND owner = :owner AND state = 'running';
 
 -- name: settle(key, owner, result, keep)

@@ -16,18 +16,19 @@ type ProblemKind string
 
 // The kinds of problem.
 const (
-	ProblemMissingKey       ProblemKind = "missing-key"
-	ProblemMalformedKey     ProblemKind = "malformed-key"
-	ProblemEmptyScope       ProblemKind = "empty-scope"
-	ProblemUnreadableBody   ProblemKind = "unreadable-body"
-	ProblemRequestTooLarge  ProblemKind = "request-too-large"
-	ProblemInProgress       ProblemKind = "in-progress"
-	ProblemMismatch         ProblemKind = "mismatch"
-	ProblemUnknownOutcome   ProblemKind = "unknown-outcome"
-	ProblemNoResponse       ProblemKind = "no-response"
-	ProblemResponseTooLarge ProblemKind = "response-too-large"
-	ProblemNotCommitted     ProblemKind = "not-committed"
-	ProblemUnavailable      ProblemKind = "unavailable"
+	ProblemMissingKey         ProblemKind = "missing-key"
+	ProblemMalformedKey       ProblemKind = "malformed-key"
+	ProblemEmptyScope         ProblemKind = "empty-scope"
+	ProblemUnreadableBody     ProblemKind = "unreadable-body"
+	ProblemRequestTooLarge    ProblemKind = "request-too-large"
+	ProblemInProgress         ProblemKind = "in-progress"
+	ProblemMismatch           ProblemKind = "mismatch"
+	ProblemUnknownOutcome     ProblemKind = "unknown-outcome"
+	ProblemNoResponse         ProblemKind = "no-response"
+	ProblemResponseTooLarge   ProblemKind = "response-too-large"
+	ProblemUnreadableResponse ProblemKind = "unreadable-response"
+	ProblemNotCommitted       ProblemKind = "not-committed"
+	ProblemUnavailable        ProblemKind = "unavailable"
 )
 
 // A Problem is an error response of a middleware's own. See [WithErrorHandler].
@@ -65,6 +66,8 @@ var (
 		"It was interrupted and may have taken effect. Find out before sending it with a new key.")
 	noResponse = newProblem(http.StatusInternalServerError, ProblemNoResponse, "The request ended without a response",
 		"It had no effect. It is safe to send again with the same key.")
+	unreadableResponse = newProblem(http.StatusInternalServerError, ProblemUnreadableResponse, "The stored response cannot be read",
+		"The request was processed, and will not be processed again.")
 	notCommitted = newProblem(http.StatusInternalServerError, ProblemNotCommitted, "The request could not be committed",
 		"It is safe to send again with the same key.")
 	unavailable = newProblem(http.StatusServiceUnavailable, ProblemUnavailable, "The service is unavailable",

@@ -32,6 +32,16 @@ var (
 	forget     = statement("forget")
 )
 
+const (
+	// minUnsettled is the least time for which an operator can look into an unknown outcome.
+	minUnsettled = 30 * 24 * time.Hour
+	// whileRunning is added to a row's expiry for as long as it is running.
+	whileRunning = 100 * 365 * 24 * time.Hour
+)
+
+// keepUnsettled is in microseconds.
+func (c *call) keepUnsettled() int64 { return max(c.config.retention, minUnsettled).Microseconds() }
+
 type state string
 
 const (
@@ -157,8 +167,11 @@ func (c *call) claim(ctx context.Context, q store.Querier, s state) (*row, error
 	if s == unknown && c.showsLife() {
 		ttl = c.config.ttl
 	}
-	keep, note := max(c.config.retention, minRunning), keys.Within(c.config.namespace, c.label)
-	r, err := q.Exec(ctx, claim, c.key[:], c.hash[:], c.owner, string(s), keep.Microseconds(), []byte(note), c.lockID(), c.tag(), ttl.Microseconds())
+	keep, note := c.keepUnsettled(), keys.Within(c.config.namespace, c.label)
+	if s == running {
+		keep += whileRunning.Microseconds()
+	}
+	r, err := q.Exec(ctx, claim, c.key[:], c.hash[:], c.owner, string(s), keep, []byte(note), c.lockID(), c.tag(), ttl.Microseconds())
 	won, again := r.Rows > 0, c.look
 	if c.store.Dialect().Has(dialect.InsertID) {
 		won = r.ID > 0
@@ -191,7 +204,7 @@ func (c *call) concludeIn(ctx context.Context, q store.Querier, result []byte) (
 
 // abandon records that the outcome of owner's running row is unknown.
 func (c *call) abandon(ctx context.Context, q store.Querier, owner string) error {
-	_, err := q.Exec(ctx, abandon, c.key[:], owner, c.config.retention.Microseconds())
+	_, err := q.Exec(ctx, abandon, c.key[:], owner, c.keepUnsettled(), whileRunning.Microseconds())
 	return err
 }
 

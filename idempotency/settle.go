@@ -81,8 +81,9 @@ func readUnsettled(ctx context.Context, s *store.Store) (all map[string][]Unsett
 }
 
 // Settle records that a request whose outcome was unknown did take effect.
-// Retries are given value. For a middleware's key, that is a response in
-// HTTP/1.1 form, or else the body of a 200.
+// Retries are given value. For a middleware's key, pass [Response.Bytes], or
+// text that [ParseResponse] reads. A value that starts as an HTTP response but is not
+// one is refused with [ErrUnreadableResponse].
 func (g *Guard) Settle(ctx context.Context, scope, key string, value []byte) error {
 	hashed, err := g.keyOf(scope, key)
 	if err != nil {
@@ -94,6 +95,9 @@ func (g *Guard) Settle(ctx context.Context, scope, key string, value []byte) err
 // SettleID is [Guard.Settle] for a request that [Guard.List] has shown.
 func (g *Guard) SettleID(ctx context.Context, id string, value []byte) error {
 	if err := checkSize(value); err != nil {
+		return err
+	}
+	if _, err := ParseResponse(value); err != nil {
 		return err
 	}
 	_, err := g.byHand(ctx, id, func(c *call, conn *store.Conn, owner string) error {
@@ -136,7 +140,7 @@ func (g *Guard) byHand(ctx context.Context, id string, fn func(c *call, conn *st
 	}
 	defer g.calls.Done()
 	err = c.locked(ctx, func(ctx context.Context) error {
-		other, err := c.rows.read(ctx, c.key)
+		other, err := c.bury(ctx)
 		if err == nil && other == nil {
 			freed, err = c.endFrozen(ctx)
 		}

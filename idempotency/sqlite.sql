@@ -19,8 +19,8 @@ UPDATE sqllock_requests
 SET state = 'done', result = :result, expire_time = CAST(unixepoch('subsec') * 1000000 AS INTEGER) + :keep
 WHERE request_key = :key AND owner = :owner AND state <> 'done';
 
--- name: abandon(key, owner, keep)
-UPDATE sqllock_requests SET state = 'unknown', expire_time = CAST(unixepoch('subsec') * 1000000 AS INTEGER) + :keep
+-- name: abandon(key, owner, keep, extra)
+UPDATE sqllock_requests SET state = 'unknown', expire_time = max(expire_time - :extra, CAST(unixepoch('subsec') * 1000000 AS INTEGER) + :keep)
 WHERE request_key = :key AND owner = :owner AND state = 'running';
 
 -- name: settle(key, owner, result, keep)

@@ -11,6 +11,7 @@ import (
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/txn"
+	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 )
 
@@ -102,7 +103,11 @@ func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(cont
 			if other != nil && other != uncommitted && other.state == running && !inquired { // by Do, which may have died
 				inquired = true
 				seen := other
-				c.later(func(ctx context.Context) { _, _ = c.inquire(ctx, seen) }) // or else the next retry asks again
+				c.later(func(ctx context.Context) {
+					if _, err := c.inquire(ctx, seen); err != nil && !errors.Is(err, lock.ErrClosed) {
+						c.config.log().Warn("sqllock: could not tell whether a request is still running; its next retry asks again", "id", c.id(), "error", err)
+					}
+				})
 			}
 		}()
 		if c.store.Dialect().Has(dialect.DirtyReads) {

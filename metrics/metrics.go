@@ -131,7 +131,7 @@ func (c *Collector) Lock(e lock.Event) {
 // ExpectJob starts the counters of a job, or of a kind of stored schedule, at zero, so that
 // its first failure shows as an increase. [Prometheus] and [Collector.ForHandle] call it for you.
 func (c *Collector) ExpectJob(name string) {
-	for _, o := range []scheduler.Outcome{scheduler.Succeeded, scheduler.Failed, scheduler.TimedOut, scheduler.Crashed, scheduler.Missed} {
+	for _, o := range []scheduler.Outcome{scheduler.Succeeded, scheduler.Failed, scheduler.TimedOut, scheduler.Crashed, scheduler.Stopped, scheduler.Missed} {
 		c.runs.WithLabelValues(name, string(o))
 	}
 }

@@ -11,11 +11,21 @@ SELECT job_key, tick, last_tick, on_demand, attempt, crashes, transactional,
        lock_name, owner, instance, start_time, end_time, outcome, error_text
 FROM sqllock_runs WHERE run_key > :after AND run_key < :before ORDER BY run_key DESC LIMIT :size;
 
+-- name: latest_successes(jobs, rows)
+SELECT job_key, tick FROM sqllock_runs WHERE run_key IN (/*[*/:rows/*]*/)
+UNION ALL
+SELECT job_key, coalesce((SELECT tick FROM sqllock_runs AS r WHERE outcome = 'succeeded' AND r.job_key = j.job_key AND on_demand = 0
+                          ORDER BY start_time DESC LIMIT 1), 0)
+FROM sqllock_jobs AS j WHERE job_key IN (/*[*/:jobs/*]*/);
+
+-- name: success_before(after, before)
+SELECT tick FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND outcome = 'succeeded' ORDER BY run_key DESC LIMIT 1;
+
 -- name: complete(key, owner, expires)
 UPDATE sqllock_runs SET outcome = 'succeeded', expire_time = :expires WHERE run_key = :key AND owner = :owner AND outcome = 'running';
 
--- name: time_run(key, owner, end)
-UPDATE sqllock_runs SET end_time = :end WHERE run_key = :key AND owner = :owner AND outcome = 'succeeded';
+-- name: time_run(key, owner, end, expires)
+UPDATE sqllock_runs SET end_time = :end, expire_time = :expires WHERE run_key = :key AND owner = :owner AND outcome = 'succeeded';
 
 -- name: runs_ahead(after, before, time)
 SELECT job_key, tick, last_tick, on_demand, attempt, crashes, transactional,
@@ -36,7 +46,7 @@ SELECT job_key FROM sqllock_schedules WHERE pending = 1 AND job_key > :after AND
 UPDATE sqllock_schedules SET removed = 1, pending = 1, change_id = :id WHERE job_key = :key AND (removed = 0 OR change_id = :id);
 
 -- name: running_since(after, before, earlier, later)
-SELECT r.job_key, s.kind, r.owner, r.lock_name, r.transactional
+SELECT r.job_key, s.kind, r.owner, r.lock_name, r.transactional, r.tick, r.attempt, r.on_demand
 FROM sqllock_runs AS r LEFT JOIN sqllock_schedules AS s ON s.job_key = r.job_key
 WHERE r.expire_time = 9223372036854775807 AND r.job_key > :after AND r.job_key < :before AND r.outcome = 'running'
   AND (r.start_time <= :earlier OR r.start_time > :later);

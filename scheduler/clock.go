@@ -44,7 +44,7 @@ func (l *ledger) rewind(ctx context.Context, c *store.Conn, st *state) error {
 	}
 	var untrue stmt.Bytes
 	for _, e := range future {
-		if !e.OnDemand && e.Attempt <= 1 {
+		if !e.OnDemand && e.Attempt <= 1 && !e.leftOver() {
 			back = append(back, e.Tick.Add(-time.Microsecond))
 		}
 		if e.Attempt == 0 {
@@ -52,8 +52,8 @@ func (l *ledger) rewind(ctx context.Context, c *store.Conn, st *state) error {
 		}
 	}
 	for _, e := range slices.Clone(st.open) {
-		if e.Outcome == Pending && e.Start.Sub(st.now) > ahead/2 {
-			e.Start = slices.MaxFunc([]time.Time{st.now, e.Start.Add(-ahead)}, time.Time.Compare)
+		if e.Outcome == Pending && !e.leftOver() && e.Start.Sub(st.now) > ahead/2 {
+			e.Start = later(st.now, e.Start.Add(-ahead))
 			st.write(e)
 		}
 	}

@@ -17,14 +17,15 @@ import (
 var history = statement("history")
 
 // Pause stops every instance from starting the job's ticks and retries. A run in
-// progress goes on. Like the other controls, it needs neither Add nor Run.
+// progress goes on. Of the ticks that are already overdue, the latest can still be
+// caught up on after Resume, and the others are missed. Like the other controls, it needs neither Add nor Run.
 func (s *Scheduler) Pause(ctx context.Context, name string) error {
-	return s.control(ctx, name, func(st *state) { st.setPaused(true) })
+	return s.control(ctx, name, (*state).pause)
 }
 
 // Resume undoes Pause. The ticks in between are recorded as paused, and not run.
 func (s *Scheduler) Resume(ctx context.Context, name string) error {
-	return s.control(ctx, name, func(st *state) { st.setPaused(false) })
+	return s.control(ctx, name, (*state).resume)
 }
 
 // RunNow asks for one run outside the schedule, even of a paused job. Some
@@ -44,16 +45,21 @@ func (s *Scheduler) Rerun(ctx context.Context, name string, tick time.Time) erro
 	var records []*entry
 	var refusal error
 	err := s.change(ctx, name, change{
-		load: func(ctx context.Context, q store.Querier) (err error) {
-			records, err = readEntries(ctx, q, history, []byte(tickKey(key, tick)), []byte(tickKey(key, tick.Add(time.Microsecond))), int64(math.MaxInt32))
-			return err
-		},
+		load:  loadTick(key, tick, &records),
 		apply: func(st *state) { refusal = st.rerun(tick, records) },
 	})
 	if err != nil {
 		return err
 	}
 	return refusal
+}
+
+// loadTick is a change's load for the records of one tick.
+func loadTick(key string, tick time.Time, into *[]*entry) func(context.Context, store.Querier) error {
+	return func(ctx context.Context, q store.Querier) (err error) {
+		*into, err = readEntries(ctx, q, history, []byte(tickKey(key, tick)), []byte(tickKey(key, tick.Add(time.Microsecond))), int64(math.MaxInt32))
+		return err
+	}
 }
 
 func (s *Scheduler) control(ctx context.Context, name string, apply func(*state)) error {

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -76,11 +75,11 @@ func (x *execution) locked(ctx context.Context, lockName string) error {
 	if x.stopping.Err() != nil {
 		return nil
 	}
-	st, err := x.change(func(st *state) {
+	st, err := x.change(change{apply: func(st *state) {
 		if x.stopping.Err() == nil && ctx.Err() == nil { // it may have waited long for the row
 			st.claim(x.job, x.owner, lockName, x.limit)
 		}
-	})
+	}})
 	if err != nil {
 		return err
 	}
@@ -89,7 +88,7 @@ func (x *execution) locked(ctx context.Context, lockName string) error {
 		return nil
 	}
 	x.entry = *claimed
-	if ctx.Err() != nil || held.Innermost(ctx).Verify() != nil {
+	if st.started == nil || ctx.Err() != nil || held.Innermost(ctx).Verify() != nil {
 		return x.giveBack(0)
 	}
 
@@ -105,22 +104,23 @@ func (x *execution) locked(ctx context.Context, lockName string) error {
 
 // giveBack lets anyone start a run that was claimed and never started.
 func (x *execution) giveBack(delay time.Duration) error {
-	_, err := x.change(func(st *state) {
+	_, err := x.change(change{apply: func(st *state) {
 		if e := st.runningAs(x.owner); e != nil {
 			st.postpone(e, delay)
 		}
-	})
+	}})
 	return err
 }
 
 // change goes on through an outage and a shutdown, for long enough that by then
 // others have taken over. Each change it is given is safe to repeat.
-func (x *execution) change(apply func(*state)) (*state, error) {
+func (x *execution) change(c change) (*state, error) {
+	c.key = x.job.key
 	giveUp := time.Now().Add(x.ledger.ttl + x.ledger.patience())
 	backoff := pause.Backoff{Max: 500 * time.Millisecond}
 	for {
 		ctx, cancel := context.WithTimeout(context.Background(), x.ledger.patience())
-		st, err := x.ledger.update(ctx, change{key: x.job.key, apply: apply})
+		st, err := x.ledger.update(ctx, c)
 		cancel()
 		if err == nil {
 			x.observe(st)
@@ -143,14 +143,15 @@ func (x *execution) supervise(lease context.Context, st *state) (result work.Res
 		x.ledger.changes.Tasks.Go(func(context.Context) { x.skipTicks(watching, st) })
 	}
 
-	attempt := work.Attempt{Timeout: x.job.timeout, Patience: x.ledger.ttl / 3}
+	attempt := work.Attempt{Timeout: x.job.timeout, Working: x.work, Patience: x.ledger.ttl / 3}
 	if x.job.transactional {
 		attempt.Place = &work.Place{Store: x.store, Stopping: x.stopping, Patience: x.ledger.ttl}
 	}
 	if x.abandon {
 		attempt.Abandon = x.work.Done()
 	}
-	run := Run{Job: x.job.name, Tick: x.entry.Tick, Attempt: x.entry.Attempt, OnDemand: x.entry.OnDemand}
+	run := Run{Job: x.job.name, Tick: x.entry.Tick, Previous: x.entry.previous, Attempt: x.entry.Attempt, OnDemand: x.entry.OnDemand}
+	run.Location = cmp.Or(st.schedule.zone, x.job.schedule.zone, time.UTC)
 	attempt.Tracer = x.store.Tracer()
 	attempt.Span = tracing.Span{Kind: tracing.Job, Namespace: x.locker.Namespace(), Name: run.Job, Attempt: run.Attempt, Tick: run.Tick}
 	if st.stored != nil {
@@ -212,33 +213,51 @@ func (x *execution) finish(lease context.Context, outcome Outcome, took time.Dur
 			return fmt.Errorf("%w; its outcome is left for recovery: %w", cmp.Or(x.jobErr, txn.ErrInterrupted), err)
 		}
 	}
-	var text string
+	end := ending{outcome: outcome, took: took, retries: x.job.retries}
 	if x.jobErr != nil {
-		text = x.jobErr.Error()
+		end.text = x.jobErr.Error()
 	} else if completed { // for a record that is still open, as a commit would have closed it
-		outcome, text = Failed, "the job returned nil, but the transaction that it gave to Complete did not commit"
+		end.outcome, end.text = Failed, "the job returned nil, but the transaction that it gave to Complete did not commit"
 	}
-	rules := job{retries: x.job.retries}
 	if work.IsPermanent(x.jobErr) && outcome != Crashed {
-		rules.retries = work.Retries{}
+		end.retries = retries{}
 	}
-	_, err := x.change(func(st *state) {
+	_, err := x.change(x.settling(&x.entry, end, func(st *state, end ending) {
 		e := st.runningAs(x.owner)
 		if e != nil || completed {
-			st.skip(x.job, &x.entry, slices.MinFunc([]time.Time{st.now, x.entry.Start.Add(took)}, time.Time.Compare))
+			st.skip(x.job, &x.entry, earlier(st.now, x.entry.Start.Add(took)))
 		}
 		if e != nil {
-			st.settle(&rules, e, outcome, text, took)
+			st.settle(e, end)
 		} else if completed {
 			done := x.entry
 			done.Outcome, done.Duration = Succeeded, took
 			st.timed, st.changed = []*entry{&done}, true
 		}
-	})
+	}))
 	if abandoned {
 		return work.ErrAbandoned
 	}
 	return err
+}
+
+// settling returns the change that gives apply the ending of a run, with what its retries depend on.
+func (s *Scheduler) settling(run *entry, end ending, apply func(*state, ending)) change {
+	end.retries.Retries = end.retries.Jittered(s.store)
+	var attempts []*entry
+	c := change{key: run.jobKey, apply: func(st *state) {
+		end.stops = 0
+		for _, e := range attempts {
+			if e.Outcome == Stopped && e.OnDemand == run.OnDemand {
+				end.stops++
+			}
+		}
+		apply(st, end)
+	}}
+	if run.Attempt > 1 {
+		c.load = loadTick(run.jobKey, run.Tick, &attempts)
+	}
+	return c
 }
 
 // recoverRun records a run as crashed if its lock is free.
@@ -251,11 +270,13 @@ func (s *Scheduler) recoverRun(ctx context.Context, j *job, suspect *entry) (st 
 		}
 		ctx, cancel := context.WithTimeout(ctx, s.ledger.patience())
 		defer cancel()
-		st, err = s.ledger.update(ctx, change{key: j.key, apply: func(st *state) {
+		crash := ending{outcome: Crashed, text: "its instance stopped holding the job's lock", retries: j.retries}
+		st, err = s.ledger.update(ctx, s.settling(suspect, crash, func(st *state, end ending) {
 			if e := st.runningAs(suspect.owner); e != nil {
-				st.settle(j, e, Crashed, "its instance stopped holding the job's lock", st.now.Sub(e.Start))
+				end.took = st.now.Sub(e.Start)
+				st.settle(e, end)
 			}
-		}})
+		}))
 		return err
 	})
 	return st, err

@@ -53,7 +53,7 @@ func (s *Scheduler) Find(ctx context.Context, q JobQuery) (jobs []Job, err error
 		if err != nil {
 			return err
 		}
-		recent, err := readRecent(ctx, c, page, q.Recent)
+		recent, err := readRecent(ctx, c, page, q.Recent, false)
 		jobs = jobsOf(states)
 		for i, j := range jobs {
 			jobs[i].Recent = records(recent[s.jobKey(j.Name)])
@@ -84,15 +84,20 @@ func (s *Scheduler) findKeys(ctx context.Context, c *store.Conn, q JobQuery) (pa
 	return page, err
 }
 
-// readRecent returns the latest entries of each job, the latest tick first.
-func readRecent(ctx context.Context, c *store.Conn, jobKeys []string, size int) (map[string][]*entry, error) {
+// readRecent returns the latest entries of each job, the latest tick first. withSuccess
+// adds the row of its latest success, if there is room.
+func readRecent(ctx context.Context, c *store.Conn, jobKeys []string, size int, withSuccess bool) (map[string][]*entry, error) {
 	recent := map[string][]*entry{}
 	if size == 0 {
 		return recent, nil
 	}
+	after := successKey
+	if withSuccess {
+		after = func(key string) string { return key }
+	}
 	for some := range slices.Chunk(jobKeys, 64) {
 		entries, err := readEntries(ctx, c, recentRuns,
-			column[stmt.Bytes](some, func(key string) string { return keys.Child(key, keys.Run, "") }),
+			column[stmt.Bytes](some, after),
 			column[stmt.Bytes](some, func(key string) string { return keys.Child(key, keys.Run+1, "") }), size)
 		if err != nil {
 			return nil, err

@@ -21,7 +21,7 @@ type job struct {
 
 	timeout       time.Duration
 	overlap       bool
-	retries       work.Retries
+	retries       retries
 	catchUp       int
 	window        time.Duration // zero for the default
 	transactional bool
@@ -32,6 +32,13 @@ type job struct {
 	page        *page
 	since       int64  // when it was registered
 	settledSpec string // that its row was last made or seen to have
+}
+
+type retries struct {
+	work.Retries
+	// untilNextTick is set for the default of a transactional job.
+	untilNextTick bool
+	chosen        bool
 }
 
 func checkName(what, name string) error {
@@ -53,6 +60,9 @@ func (j *job) configure(what, name string, opts []JobOption) error {
 		if err := o(j); err != nil {
 			return fmt.Errorf("sqllock: job %q: %w", name, err)
 		}
+	}
+	if j.transactional && !j.retries.chosen {
+		j.retries = retries{Retries: work.DefaultRetries, untilNextTick: true}
 	}
 	return nil
 }

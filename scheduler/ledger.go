@@ -10,9 +10,11 @@ import (
 
 	"github.com/sqllock/sqllock/internal/background"
 	"github.com/sqllock/sqllock/internal/batch"
+	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/trouble"
 )
 
 var (
@@ -29,17 +31,20 @@ var (
 // The ledger changes jobs' states. Concurrent changes share a transaction, which
 // skips the jobs that another instance is changing.
 type ledger struct {
-	store   *store.Store
-	config  *config
-	ttl     time.Duration
-	specs   specs
-	changes batch.Batcher[*change]
+	store    *store.Store
+	config   *config
+	ttl      time.Duration
+	specs    specs
+	troubles trouble.Reporter
+	changes  batch.Batcher[*change]
 }
 
 type change struct {
 	key string
 	// seed, if set, creates a missing job.
 	seed func(*state)
+	// spec is one that apply may put in force.
+	spec string
 	// load, if set, reads what apply needs, with the job's row locked.
 	load func(context.Context, store.Querier) error
 	// apply, if set, may run more than once, and only the last time counts.
@@ -115,7 +120,7 @@ func (l *ledger) run(ctx context.Context, calls []*batch.Call[*change]) {
 	for _, call := range calls {
 		switch c := call.Item; {
 		case c.result != nil:
-			l.report(c.result)
+			l.report(ctx, c.result)
 			call.Answer(nil)
 		case slices.Contains(unknown, c):
 			call.Answer(ErrUnknownJob)
@@ -138,6 +143,9 @@ func (l *ledger) transact(ctx context.Context, c *store.Conn, changes []*change)
 	if err != nil {
 		return err
 	}
+	if err := readBeforeRespec(ctx, c, states, changes); err != nil {
+		return err
+	}
 	var touched []*state
 	for _, change := range changes {
 		st := states[change.key]
@@ -158,7 +166,36 @@ func (l *ledger) transact(ctx context.Context, c *store.Conn, changes []*change)
 	if err := dropRepeats(ctx, c, touched); err != nil {
 		return err
 	}
+	var started []*entry
+	for _, st := range touched {
+		if st.started != nil {
+			started = append(started, st.started)
+		}
+	}
+	if err := findPrevious(ctx, c, started); err != nil {
+		return err
+	}
 	return l.save(ctx, c, touched, now)
+}
+
+// readBeforeRespec reads the recent records of the jobs whose spec may be about to change.
+func readBeforeRespec(ctx context.Context, c *store.Conn, states map[string]*state, changes []*change) error {
+	const size = 16
+	var changing []string
+	for _, change := range changes {
+		st, spec := states[change.key], change.spec
+		if st != nil && st.stored != nil {
+			spec = st.stored.spec
+		}
+		if st != nil && spec != "" && spec != st.spec {
+			changing = append(changing, st.key)
+		}
+	}
+	recent, err := readRecent(ctx, c, changing, size, true)
+	for key, entries := range recent {
+		states[key].recent = entries
+	}
+	return err
 }
 
 // prepare brings a state into line with the clock and with its stored schedule.
@@ -169,11 +206,6 @@ func (l *ledger) prepare(ctx context.Context, c *store.Conn, st *state, change *
 	if st.stored != nil {
 		st.follow(l.specs.get(st.stored.spec))
 	}
-	for dropped := range slices.Chunk(st.dropped, 256) {
-		if _, err := c.Exec(ctx, deleteRuns, column[stmt.Bytes](dropped, (*entry).key)); err != nil {
-			return err
-		}
-	}
 	if change.load == nil {
 		return nil
 	}
@@ -183,11 +215,11 @@ func (l *ledger) prepare(ctx context.Context, c *store.Conn, st *state, change *
 func (l *ledger) save(ctx context.Context, c *store.Conn, touched []*state, now time.Time) error {
 	var changed []*state
 	var written []*entry
-	var deleted stmt.Bytes
+	var deleted, dropped stmt.Bytes
 	followed := map[string]*stored{}
 	for _, st := range touched {
 		for _, e := range st.timed {
-			r, err := c.Exec(ctx, timeRun, []byte(e.key()), e.owner, e.Start.Add(e.Duration).UnixMicro())
+			r, err := c.Exec(ctx, timeRun, []byte(e.key()), e.owner, e.Start.Add(e.Duration).UnixMicro(), now.Add(l.config.history).UnixMicro())
 			if err != nil {
 				return err
 			}
@@ -195,9 +227,14 @@ func (l *ledger) save(ctx context.Context, c *store.Conn, touched []*state, now 
 				st.timed = nil // it did not commit, and has been recorded as crashed
 			}
 		}
-		written = append(written, st.written...)
+		written, dropped = append(written, st.written...), append(dropped, column[stmt.Bytes](st.dropped, (*entry).key)...)
+		for _, e := range slices.Concat(st.written, st.timed) {
+			if e.Outcome == Succeeded && !st.over() {
+				written = append(written, successOf(e))
+			}
+		}
 		if st.over() {
-			deleted = append(deleted, st.key)
+			deleted, dropped = append(deleted, st.key), append(dropped, successKey(st.key))
 		} else if st.changed {
 			st.version = max(st.version+1, now.UnixMicro()) // rises even if the row is made again
 			changed = append(changed, st)
@@ -208,6 +245,11 @@ func (l *ledger) save(ctx context.Context, c *store.Conn, touched []*state, now 
 	}
 	if err := writeStates(ctx, c, saveJobs, changed); err != nil {
 		return err
+	}
+	for some := range slices.Chunk(dropped, 256) {
+		if _, err := c.Exec(ctx, deleteRuns, some); err != nil {
+			return err
+		}
 	}
 	if err := writeEntries(ctx, c, written, now.Add(l.config.history)); err != nil {
 		return err
@@ -271,7 +313,19 @@ func (l *ledger) create(ctx context.Context, c *store.Conn, absent []*change) (u
 	return unknown, err
 }
 
-func (l *ledger) report(st *state) {
+func (l *ledger) reportSpec(ctx context.Context, key string, cause error) {
+	namespace, name := keys.Decode(key)
+	l.troubles.Report(ctx, l.store, l.config.log(), trouble.Subject("job", name, namespace), cause)
+}
+
+func (l *ledger) report(ctx context.Context, st *state) {
+	spec := st.spec
+	if st.stored != nil {
+		spec = st.stored.spec
+	}
+	if _, err := l.specs.read(spec); err != nil && !st.removed() {
+		l.reportSpec(ctx, st.key, err)
+	}
 	if st.rewound > 0 {
 		l.config.log().Warn("sqllock: the database's clock has been set back; the job resumes, and the ticks that it ran early do not run again",
 			"job", st.name, "by", st.rewound.Round(time.Second))

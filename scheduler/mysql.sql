@@ -56,7 +56,7 @@ INSERT INTO sqllock_runs (run_key, job_key, tick, last_tick, on_demand, attempt,
 VALUES /*[*/(:run_key, :job_key, :tick, :last_tick, :on_demand, :attempt, :crashes, :transactional, :lock_name, :owner,
     :instance, :start_time, :end_time, :outcome, :error_text, :expire_time)/*]*/
 ON DUPLICATE KEY UPDATE
-    transactional = VALUES(transactional), lock_name = VALUES(lock_name), owner = VALUES(owner),
+    tick = GREATEST(tick, VALUES(tick)), transactional = VALUES(transactional), lock_name = VALUES(lock_name), owner = VALUES(owner),
     instance = VALUES(instance), start_time = VALUES(start_time), end_time = VALUES(end_time),
     outcome = VALUES(outcome), error_text = VALUES(error_text), expire_time = VALUES(expire_time);
 
@@ -135,3 +135,14 @@ SELECT r.job_key, tick, last_tick, on_demand, attempt, crashes, transactional,
 FROM page
 STRAIGHT_JOIN (SELECT 'failed' AS name UNION ALL SELECT 'timed_out' UNION ALL SELECT 'crashed' UNION ALL SELECT 'missed') AS outcomes
 STRAIGHT_JOIN sqllock_runs AS r FORCE INDEX (outcome) ON outcome = name AND r.job_key = page.job_key AND start_time = began;
+
+-- name: latest_successes(jobs, rows) divisible
+-- The order is spelled as in latest_failures.
+SELECT job_key, tick FROM sqllock_runs FORCE INDEX (PRIMARY) WHERE run_key IN (/*[*/:rows/*]*/)
+UNION ALL
+SELECT job_key, coalesce((SELECT tick FROM sqllock_runs AS r FORCE INDEX (outcome) WHERE outcome = 'succeeded' AND r.job_key = j.job_key AND on_demand = 0
+                          ORDER BY /*!80000 outcome DESC, r.job_key DESC, */ start_time DESC LIMIT 1), 0)
+FROM sqllock_jobs AS j FORCE INDEX (PRIMARY) WHERE job_key IN (/*[*/:jobs/*]*/);
+
+-- name: success_before(after, before)
+SELECT tick FROM sqllock_runs FORCE INDEX (PRIMARY) WHERE run_key > :after AND run_key < :before AND outcome = 'succeeded' ORDER BY run_key DESC LIMIT 1;

@@ -107,10 +107,14 @@ func AllowOverlap() JobOption {
 
 // WithRetries tries a tick up to n more times after an error, a panic, a timeout
 // or a crash. The first retry waits for backoff and each later one twice as
-// long, up to an hour.
+// long, up to an hour. Each wait is lengthened at random by up to half.
+//
+// Without it, a transactional job has 15 retries from a second, of which it makes those
+// that come before its next tick. Any other job has none.
 func WithRetries(n int, backoff time.Duration) JobOption {
 	return func(j *job) error {
-		if j.retries = (work.Retries{Max: n, Backoff: backoff}); n < 0 || backoff < 0 {
+		j.retries = retries{Retries: work.Retries{Max: n, Backoff: backoff}, chosen: true}
+		if n < 0 || backoff < 0 {
 			return fmt.Errorf("%d retries after %v: neither may be negative", n, backoff)
 		}
 		return nil

@@ -23,6 +23,7 @@ type outlook struct {
 
 // poll asks what there is to do. While there is nothing, that is its one statement.
 func (l *loop) poll(ctx context.Context) error {
+	defer l.reportUnreadable(ctx)
 	l.audit()
 	l.mu.Lock()
 	l.lookAt = time.Now().Add(pollInterval)

@@ -62,7 +62,7 @@ SELECT * FROM unnest(:run_key::bytea[], :job_key::bytea[], :tick::bigint[], :las
     :instance::text[], :start_time::bigint[], :end_time::bigint[], :outcome::text[], :error_text::bytea[],
     :expire_time::bigint[])
 ON CONFLICT (run_key) DO UPDATE SET
-    transactional = excluded.transactional, lock_name = excluded.lock_name, owner = excluded.owner,
+    tick = greatest(sqllock_runs.tick, excluded.tick), transactional = excluded.transactional, lock_name = excluded.lock_name, owner = excluded.owner,
     instance = excluded.instance, start_time = excluded.start_time, end_time = excluded.end_time,
     outcome = excluded.outcome, error_text = excluded.error_text, expire_time = excluded.expire_time;
 
@@ -145,3 +145,9 @@ WITH RECURSIVE latest (job_key, began) AS (
 SELECT r.job_key, tick, last_tick, on_demand, attempt, crashes, transactional,
        lock_name, owner, instance, start_time, end_time, outcome, error_text, recovered
 FROM page, LATERAL (SELECT * FROM sqllock_runs WHERE outcome IN ('failed', 'timed_out', 'crashed', 'missed') AND job_key = page.job_key AND start_time = began OFFSET 0) AS r;
+
+-- name: latest_successes(jobs, rows)
+SELECT job_key, tick FROM sqllock_runs WHERE run_key = ANY (:rows::bytea[])
+UNION ALL
+SELECT wanted, tick FROM unnest(:jobs::bytea[]) AS wanted, LATERAL (
+    SELECT tick FROM sqllock_runs WHERE outcome = 'succeeded' AND job_key = wanted AND on_demand = 0 ORDER BY start_time DESC LIMIT 1) AS latest;

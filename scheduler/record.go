@@ -13,19 +13,20 @@ type Outcome string
 
 // The outcomes. All but the first two are final.
 const (
-	Pending   Outcome = "pending" // a retry, or a run that was asked for or put off
+	Pending   Outcome = "pending" // a retry, or a run that was asked for, put off or left over
 	Running   Outcome = "running"
 	Succeeded Outcome = "succeeded"
 	Failed    Outcome = "failed" // returned an error, or panicked
 	TimedOut  Outcome = "timed_out"
 	Crashed   Outcome = "crashed" // lost its process, its lock or its transaction
+	Stopped   Outcome = "stopped" // cut short by a shutdown, and to be run again
 	Skipped   Outcome = "skipped" // an earlier tick was still running
 	Missed    Outcome = "missed"  // no instance ran it in time
 	Paused    Outcome = "paused"
 )
 
 // results pairs the outcomes of an attempt with package work's.
-var results = map[Outcome]work.Result{Succeeded: work.Succeeded, Failed: work.Failed, TimedOut: work.TimedOut, Crashed: work.Crashed}
+var results = map[Outcome]work.Result{Succeeded: work.Succeeded, Failed: work.Failed, TimedOut: work.TimedOut, Crashed: work.Crashed, Stopped: work.Stopped}
 
 func outcomeOf(r work.Result) (found Outcome) {
 	for outcome, result := range results {
@@ -64,14 +65,23 @@ type entry struct {
 	jobKey        string
 	crashes       int // of earlier attempts at the tick
 	transactional bool
-	lockName      string // held while running
-	owner         string // tells one claim from another
+	lockName      string    // held while running
+	owner         string    // tells one claim from another
+	previous      time.Time // for [Run.Previous], once it has been claimed; not stored
+}
+
+// leftOver reports a tick that is off the schedule, after a pause or a change of spec, and has yet to be claimed.
+func (e *entry) leftOver() bool {
+	return e.Outcome == Pending && e.Attempt == 1 && !e.OnDemand && e.owner == ""
 }
 
 func (e *entry) open() bool { return e.Outcome == Pending || e.Outcome == Running }
 
 // key sorts a job's entries by tick, then attempt.
 func (e *entry) key() string {
+	if e.Outcome == latestSuccess {
+		return successKey(e.jobKey)
+	}
 	suffix := append([]byte(tickKey(e.jobKey, e.Tick)), byte(number(e.OnDemand)))
 	return string(binary.BigEndian.AppendUint32(suffix, uint32(e.Attempt)))
 }

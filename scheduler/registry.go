@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/trouble"
 )
 
 var (
@@ -70,10 +70,12 @@ type registry struct {
 	versions map[string]int64                   // by row
 	names    map[string][]string                // of the jobs in each row
 	byJob    map[string]map[string]registration // by job name, then by row
+	// unreadable has the rows that have yet to be reported.
+	unreadable map[string]error
 }
 
 func newRegistry(s *Scheduler) registry {
-	r := registry{Scheduler: s, versions: map[string]int64{}, names: map[string][]string{}, byJob: map[string]map[string]registration{}}
+	r := registry{Scheduler: s, versions: map[string]int64{}, names: map[string][]string{}, byJob: map[string]map[string]registration{}, unreadable: map[string]error{}}
 	r.republish(true)
 	return r
 }
@@ -174,7 +176,7 @@ func (r *registry) refresh(ctx context.Context, c *store.Conn, now time.Time) (c
 			return changed, err
 		}
 		if err := json.Unmarshal(text, &theirs); err != nil {
-			return changed, fmt.Errorf("sqllock: a row of sqllock_schedulers: %w", err)
+			theirs, r.unreadable[row] = nil, err
 		}
 		changed, r.versions[row] = append(changed, r.replace(row, theirs)...), version
 	}
@@ -214,6 +216,14 @@ func (r *registry) inForce(name string) string {
 		}
 	}
 	return best.Spec
+}
+
+func (r *registry) reportUnreadable(ctx context.Context) {
+	for row, cause := range r.unreadable {
+		namespace, name := keys.Decode(row)
+		r.ledger.troubles.Report(ctx, r.store, r.config.log(), trouble.Subject("the schedules of instance", name, namespace), cause)
+	}
+	clear(r.unreadable)
 }
 
 func (r *registry) leave() {

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"embed"
+	"fmt"
 	"math"
 	"slices"
 	"sync"
@@ -31,22 +32,35 @@ const forgetAfter = 30 * 24 * time.Hour
 // specs spares parsing a spec, and loading its zone, for each row read.
 type specs struct {
 	mu     sync.Mutex
-	parsed map[string]Schedule
+	parsed map[string]parsed
 }
 
-// get returns the zero Schedule for a spec that this build cannot read.
+type parsed struct {
+	schedule Schedule
+	err      error
+}
+
+// get returns the zero Schedule for a spec that this process cannot read.
 func (s *specs) get(spec string) Schedule {
+	schedule, _ := s.read(spec)
+	return schedule
+}
+
+// read also says why. No spec at all is no error.
+func (s *specs) read(spec string) (Schedule, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	schedule, ok := s.parsed[spec]
-	if !ok {
+	p, ok := s.parsed[spec]
+	if !ok && spec != "" {
 		if s.parsed == nil || len(s.parsed) > 100_000 {
-			s.parsed = map[string]Schedule{}
+			s.parsed = map[string]parsed{}
 		}
-		schedule, _ = parseStored(spec)
-		s.parsed[spec] = schedule
+		if p.schedule, p.err = parseStored(spec); p.err != nil {
+			p = parsed{err: fmt.Errorf("its spec %.200q: %w", spec, p.err)}
+		}
+		s.parsed[spec] = p
 	}
-	return schedule
+	return p.schedule, p.err
 }
 
 // stateQueries read the three parts of some states, with the same arguments.
@@ -121,7 +135,7 @@ func (st *state) expiry() int64 {
 	if st.paused {
 		return math.MaxInt64
 	}
-	last := slices.MaxFunc([]time.Time{st.now, st.next()}, time.Time.Compare)
+	last := later(st.now, st.next())
 	return last.Add(forgetAfter).UnixMicro()
 }
 
@@ -144,8 +158,11 @@ func writeEntries(ctx context.Context, q store.Querier, entries []*entry, expire
 			column[stmt.Texts](all, func(e *entry) string { return string(e.Outcome) }),
 			column[stmt.Bytes](all, func(e *entry) string { return e.Error }),
 			column[stmt.Ints](all, func(e *entry) int64 {
-				if e.open() {
+				switch {
+				case e.open():
 					return math.MaxInt64
+				case e.Outcome == latestSuccess:
+					return e.Start.Add(successLife).UnixMicro()
 				}
 				return expires.UnixMicro()
 			}),

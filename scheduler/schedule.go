@@ -83,6 +83,9 @@ func (s Schedule) Nearest(t time.Time) time.Time {
 	return after
 }
 
+// intervalAt returns the time between the ticks on either side of t.
+func (s Schedule) intervalAt(t time.Time) time.Duration { return s.Next(t).Sub(s.latest(t)) }
+
 // latest returns the last tick at or before t, in time logarithmic in the gap.
 func (s Schedule) latest(t time.Time) time.Time {
 	next := func(unix int64) time.Time { return s.Next(time.Unix(unix, 0)) }

@@ -34,6 +34,11 @@ type Run struct {
 	Job string
 	// Tick is the scheduled time in UTC, or the time of a call to RunNow.
 	Tick time.Time
+	// Previous is the last tick before this one that succeeded, in UTC, or zero. A job that
+	// covers the time from there to Tick misses nothing after a failure, a pause or an outage.
+	Previous time.Time
+	// Location is the zone of the schedule.
+	Location *time.Location
 	// Attempt counts from 1.
 	Attempt int
 	// Arg is that of the stored schedule, if the job is one.
@@ -105,8 +110,9 @@ func (s *Scheduler) Add(name, spec string, fn func(context.Context, Run) error, 
 
 // AddTx adds a job whose writes land exactly once. They commit in tx together
 // with the tick's completion, behind the fence, and another instance redoes a
-// tick that crashed, up to three crashes. fn is also called again after a
-// conflict or a long wait for a lock, so it should have no effect outside tx.
+// tick that crashed, up to three crashes. A failure is retried until the next tick, or as
+// [WithRetries] says. fn is also called again after a conflict or a long wait for a
+// lock, so it should have no effect outside tx.
 func (s *Scheduler) AddTx(name, spec string, fn func(context.Context, *sql.Tx, Run) error, opts ...JobOption) error {
 	_, err := s.add(s.inTransaction(&job{name: name}, fn), spec, opts)
 	return err

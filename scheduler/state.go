@@ -18,14 +18,16 @@ type state struct {
 	paused    bool
 	version   int64
 	open      []*entry
-	stored    *stored // nil for a job that was added
+	stored    *stored  // nil for a job that was added
+	recent    []*entry // its latest records, read only when its spec is to change
 
 	now     time.Time // by the database
 	changed bool
 	claimed *entry // the first attempt at a tick, if one has just been claimed
+	started *entry // any attempt that has just been claimed
 	rewound time.Duration
 	written []*entry
-	dropped []*entry // pending, and to be deleted
+	dropped []*entry // to be deleted
 	timed   []*entry // completed by the job's own transaction, but for the duration
 }
 
@@ -43,6 +45,12 @@ func (st *state) write(e *entry) *entry {
 	return e
 }
 
+func (st *state) drop(e *entry) {
+	same := func(other *entry) bool { return other.key() == e.key() }
+	st.open, st.written = slices.DeleteFunc(st.open, same), slices.DeleteFunc(st.written, same)
+	st.dropped, st.changed = append(st.dropped, e), true
+}
+
 func (st *state) newEntry(tick time.Time, attempt int, outcome Outcome) *entry {
 	return st.write(&entry{jobKey: st.key, Record: Record{
 		Job: st.name, Tick: tick, LastTick: tick, Attempt: attempt, Instance: host.Label(), Start: st.now, Outcome: outcome,
@@ -57,51 +65,22 @@ func (st *state) account(until time.Time, outcome Outcome) {
 	}
 }
 
-// adopt puts a schedule in force for the ticks after from.
-func (st *state) adopt(s Schedule, from time.Time) {
-	if st.spec == s.String() {
+// leaveLatest takes the overdue ticks up to until off the schedule. The latest may still
+// be caught up on, and the others are missed.
+func (st *state) leaveLatest(until time.Time) {
+	if next := st.next(); next.IsZero() || next.After(until) {
 		return
 	}
-	old, last := st.schedule, st.lastTick
-	if st.paused {
-		st.account(from, Paused)
-	} else {
-		st.account(from, Missed)
-	}
-	st.spec, st.schedule, st.changed = s.String(), s, true
-	if from.After(st.lastTick) {
-		st.lastTick = from
-	}
-	if first := st.next(); !st.paused && moved(old, s, last, first) {
-		st.account(first, Skipped)
-	}
+	tick := st.schedule.latest(until).UTC()
+	st.account(tick.Add(-time.Second), Missed)
+	st.lastTick = tick
+	st.newEntry(tick, 1, Pending)
 }
 
-// follow brings the job into line with its stored schedule, which is s.
-func (st *state) follow(s Schedule) {
-	if st.removed() || s.zone == nil {
-		return
-	}
-	from := slices.MinFunc([]time.Time{st.stored.specChanged, st.now}, time.Time.Compare)
-	// It came back before its row was deleted, and owes nothing for the time between.
-	if st.stored.pending && st.lastTick.Before(st.stored.cameBack) {
-		st.startAfresh(slices.MinFunc([]time.Time{st.stored.cameBack, st.now}, time.Time.Compare))
-	}
-	st.adopt(s, from)
-	// Its kind may be new, and the instances that have that one may have passed over
-	// it for good. Saving it files it as due now.
-	st.changed = st.changed || st.stored.pending && !st.paused && st.next().Before(st.now)
-}
-
-// startAfresh leaves what a new job would have, but for the runs in progress.
-func (st *state) startAfresh(at time.Time) {
-	st.lastTick, st.paused, st.changed = at, false, true
-	st.open = slices.DeleteFunc(st.open, func(e *entry) bool {
-		if e.Outcome == Pending {
-			st.dropped = append(st.dropped, e)
-		}
-		return e.Outcome == Pending
-	})
+// passOver records that a tick which was left over is not going to run.
+func (st *state) passOver(e *entry, outcome Outcome) {
+	st.drop(e)
+	st.newEntry(e.Tick, 0, outcome)
 }
 
 // outlived reports whether the job was removed, and came back, during a run.
@@ -118,18 +97,32 @@ func (st *state) running() bool {
 	return slices.ContainsFunc(st.open, func(e *entry) bool { return e.Outcome == Running })
 }
 
-// moved reports whether first, of the new schedule, is the old schedule's tick
-// last at another time: it follows by less than half of either one's interval.
-func moved(old, s Schedule, last, first time.Time) bool {
-	wasTick := old.Next(last.Add(-time.Microsecond)).Equal(last)
-	return wasTick && first.Sub(last) < min(old.Next(last).Sub(last), s.Next(first).Sub(first))/2
+// pause leaves what was overdue before it to the rules for catching up.
+func (st *state) pause() {
+	if st.paused {
+		return
+	}
+	st.leaveLatest(st.now)
+	for _, e := range slices.Clone(st.open) {
+		if e.leftOver() && !e.Tick.After(st.now) {
+			e.Start = later(st.now, e.Tick.Add(time.Microsecond)) // by which resume knows it
+			st.write(e)
+		}
+	}
+	st.paused, st.changed = true, true
 }
 
-func (st *state) setPaused(paused bool) {
-	if st.paused && !paused {
-		st.account(st.now, Paused)
+func (st *state) resume() {
+	if !st.paused {
+		return
 	}
-	st.paused, st.changed = paused, true
+	for _, e := range slices.Clone(st.open) {
+		if e.leftOver() && e.Start.Equal(e.Tick) && !e.Tick.After(st.now) {
+			st.passOver(e, Paused)
+		}
+	}
+	st.account(st.now, Paused)
+	st.paused, st.changed = false, true
 }
 
 func (st *state) runNow() {
@@ -217,10 +210,16 @@ func (st *state) due() (t time.Time) {
 // claim starts what is due first, if anything, leaving ticks after limit alone.
 func (st *state) claim(j *job, owner, lockName string, limit time.Time) *entry {
 	if e := st.runningAs(owner); e != nil {
+		st.started = e
 		return e // claimed by a transaction whose answer was lost
 	}
 	if st.blocked(j) || st.removed() || j.kind != "" && (st.stored == nil || st.stored.kind != j.kind) {
 		return nil
+	}
+	for _, e := range slices.Clone(st.open) {
+		if !st.paused && e.leftOver() && st.now.Sub(e.Tick) >= st.window(j, e.Tick) {
+			st.passOver(e, Missed)
+		}
 	}
 	e := st.firstPending()
 	if e == nil || e.Start.After(st.now) {
@@ -230,6 +229,7 @@ func (st *state) claim(j *job, owner, lockName string, limit time.Time) *entry {
 	}
 	e.Outcome, e.Start, e.Instance = Running, st.now, host.Label()
 	e.owner, e.lockName, e.transactional = owner, lockName, j.transactional
+	st.started = e
 	return st.write(e)
 }
 
@@ -241,7 +241,7 @@ func (st *state) claimTick(j *job, limit time.Time) *entry {
 	if st.paused || tick.IsZero() || tick.After(limit) {
 		return nil
 	}
-	if oldest := st.now.Add(-st.window(j)); !tick.After(oldest) {
+	if oldest := st.now.Add(-st.window(j, tick)); !tick.After(oldest) {
 		tick = st.schedule.Next(oldest)
 	}
 	if tick.After(limit) {
@@ -264,17 +264,15 @@ func (st *state) claimTick(j *job, limit time.Time) *entry {
 	return st.claimed
 }
 
-// window is how overdue a tick may be and still run.
-func (st *state) window(j *job) time.Duration {
-	if j.window > 0 {
+// window is how overdue a tick may be and still run. oldest is the first that is waiting.
+func (st *state) window(j *job, oldest time.Time) time.Duration {
+	switch {
+	case j.window > 0:
 		return j.window
-	}
-	last := st.next()
-	if st.now.Sub(last) < time.Hour {
+	case st.now.Sub(oldest) < time.Hour || st.schedule.zone == nil:
 		return time.Hour
 	}
-	last = st.schedule.latest(st.now)
-	return max(st.schedule.Next(last).Sub(last)/4, time.Hour)
+	return max(st.schedule.intervalAt(st.now)/4, time.Hour)
 }
 
 // skip accounts for the ticks up to until that found a run in progress. Only the
@@ -286,19 +284,47 @@ func (st *state) skip(j *job, run *entry, until time.Time) {
 	}
 }
 
+// An ending is how an attempt ended, and what its job makes of that.
+type ending struct {
+	outcome Outcome
+	text    string
+	took    time.Duration
+	retries retries
+	stops   int // how many earlier attempts at the tick a shutdown cut short
+}
+
 // settle gives a running entry its outcome, and queues the next attempt if one is owed.
-func (st *state) settle(j *job, e *entry, outcome Outcome, text string, took time.Duration) {
-	e.Outcome, e.Error, e.Duration = outcome, text[:min(len(text), maxErrorText)], took
+func (st *state) settle(e *entry, end ending) {
+	if end.outcome == Stopped && !e.transactional && end.retries.Max == 0 {
+		end.outcome = Crashed // the tick is lost, so it must show among the failures
+	}
+	e.Outcome, e.Error, e.Duration = end.outcome, end.text[:min(len(end.text), maxErrorText)], end.took
 	st.write(e)
 
 	crashes := e.crashes
-	if outcome == Crashed {
+	if end.outcome == Crashed {
 		crashes++
 	}
-	delay, owed := j.retries.After(results[outcome], e.Attempt, crashes, e.transactional)
+	delay, owed := end.retries.After(results[end.outcome], e.Attempt-end.stops, crashes, e.transactional)
+	switch end.outcome {
+	case Stopped:
+		delay, owed = 0, true
+	case Failed, TimedOut:
+		owed = owed && !(end.retries.untilNextTick && st.overtakenBy(e, st.now.Add(delay)))
+	}
 	if !owed || st.outlived(e) {
 		return
 	}
 	retry := st.newEntry(e.Tick, e.Attempt+1, Pending)
 	retry.OnDemand, retry.Start, retry.crashes = e.OnDemand, st.now.Add(delay), crashes
+}
+
+// overtakenBy reports whether the tick after a run's has come by t.
+func (st *state) overtakenBy(e *entry, t time.Time) bool {
+	after := e.Tick
+	if e.OnDemand {
+		after = e.Start
+	}
+	next := st.schedule.Next(after)
+	return !next.IsZero() && !t.Before(next)
 }

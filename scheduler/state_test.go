@@ -19,7 +19,7 @@ func TestEveryTickIsAccountedForOnce(t *testing.T) {
 		j := &job{
 			overlap:       rapid.Bool().Draw(t, "overlap"),
 			transactional: rapid.Bool().Draw(t, "transactional"),
-			retries:       work.Retries{Max: rapid.IntRange(0, 2).Draw(t, "retries"), Backoff: time.Minute},
+			retries:       retries{Retries: work.Retries{Max: rapid.IntRange(0, 2).Draw(t, "retries"), Backoff: time.Minute}},
 			catchUp:       rapid.IntRange(1, 4).Draw(t, "catch-up"),
 			window:        time.Duration(rapid.IntRange(1, 90).Draw(t, "window")) * time.Minute,
 		}
@@ -51,9 +51,10 @@ func TestEveryTickIsAccountedForOnce(t *testing.T) {
 			},
 			"skip": func(t *rapid.T) { st.skip(j, running(t), st.now) },
 			"settle": func(t *rapid.T) {
-				st.settle(j, running(t), rapid.SampledFrom([]Outcome{Succeeded, Failed, Crashed}).Draw(t, "outcome"), "", 0)
+				st.settle(running(t), ending{outcome: rapid.SampledFrom([]Outcome{Succeeded, Failed, Crashed}).Draw(t, "outcome"), retries: j.retries})
 			},
-			"pause":   func(t *rapid.T) { st.setPaused(rapid.Bool().Draw(t, "paused")) },
+			"pause":   func(*rapid.T) { st.pause() },
+			"resume":  func(*rapid.T) { st.resume() },
 			"run now": func(*rapid.T) { st.now = st.now.Add(time.Millisecond); st.runNow() },
 		})
 
@@ -69,6 +70,7 @@ func TestEveryTickIsAccountedForOnce(t *testing.T) {
 				got = append(got, tick.UTC())
 			}
 		}
+		slices.SortFunc(got, time.Time.Compare)
 		require.Equal(t, want, got)
 	})
 }
@@ -85,6 +87,7 @@ func TestMovingAJobDoesNotRunBoth(t *testing.T) {
 		st := &state{now: when(c.movedAt)}
 		st.adopt(mustParse(t, "0 2 * * *"), when(c.added))
 		st.claim(&job{catchUp: 1, window: time.Hour}, "owner", "", time.Time{})
+		st.recent = st.written
 		st.adopt(mustParse(t, c.to), st.now)
 		require.Equal(t, when(c.next), st.next(), "%+v", c)
 	}

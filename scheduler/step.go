@@ -111,7 +111,7 @@ func (s *stepper) adoptNew(ctx context.Context, added []*job) error {
 				st.adopt(j.schedule, st.now)
 			}
 		}
-		if _, err := s.ledger.update(ctx, change{key: j.key, seed: adopt, apply: adopt}); err != nil {
+		if _, err := s.ledger.update(ctx, change{key: j.key, spec: j.schedule.String(), seed: adopt, apply: adopt}); err != nil {
 			return err
 		}
 	}

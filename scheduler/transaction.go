@@ -44,7 +44,8 @@ func Complete(ctx context.Context, tx sqldb.Tx) error {
 // completeIn makes the tick's completion a part of tx, which has been guarded.
 func (x *execution) completeIn(ctx context.Context, tx sqldb.Tx) error {
 	x.completed.Store(true)
-	expires := x.entry.Start.Add(x.config.history).UnixMicro()
+	// If the process dies after the commit, this record is all that tells of the success.
+	expires := x.entry.Start.Add(max(x.config.history, successLife)).UnixMicro()
 	r, err := x.store.In(tx).Exec(ctx, complete, []byte(x.entry.key()), x.owner, expires)
 	if err == nil && r.Rows == 0 {
 		return fmt.Errorf("%w: the run is already recorded as over", lock.ErrLost)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/loops"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
@@ -116,7 +117,10 @@ func (l *loop) settle(s *settlement) {
 		}
 		row, exists := s.rows[key]
 		seen := row.spec
-		inForce := l.ledger.specs.get(l.inForce(j.name))
+		inForce, err := l.ledger.specs.read(l.inForce(j.name))
+		if err != nil {
+			l.crew.Go(func() { l.ledger.reportSpec(l.crew.Stopping, j.key, err) })
+		}
 		if exists && (row.stored || inForce.zone == nil || seen == inForce.String() && !row.misfiled(inForce, l.now())) {
 			j.settledSpec = seen
 			delete(l.upkeep.settling, key)
@@ -137,6 +141,7 @@ func (l *loop) adopt(j *job, s Schedule, seen string) {
 	defer cancel()
 	st, err := l.ledger.update(ctx, change{
 		key:  j.key,
+		spec: s.String(),
 		seed: func(st *state) { st.adopt(s, st.now) }, // a new job does not backfill
 		apply: func(st *state) {
 			if st.spec == seen && st.stored == nil {
@@ -230,6 +235,10 @@ func (l *loop) touch(jobKeys []string) {
 				if err == nil && st.changed || errors.Is(err, ErrUnknownJob) || len(jobKeys) >= upkeepBatch {
 					l.lookSoon()
 				}
+				if err != nil && !loops.Outage(err) && ctx.Err() == nil { // the loop reports an outage
+					_, name := keys.Decode(key)
+					l.done(name, err)
+				}
 			})
 		}
 		all.Wait() // what fails is found again
@@ -257,9 +266,11 @@ func (l *loop) probe(ctx context.Context, c *store.Conn, firstStart time.Time) e
 	return c.Query(ctx, runningSince, func(scan store.Scan) error {
 		var e entry
 		var kind []byte
-		if err := scan(&e.jobKey, &kind, &e.owner, &e.lockName, &e.transactional); err != nil {
+		var tick int64
+		if err := scan(&e.jobKey, &kind, &e.owner, &e.lockName, &e.transactional, &tick, &e.Attempt, &e.OnDemand); err != nil {
 			return err
 		}
+		e.Tick = fromMicros(tick)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if j := l.resolve(e.jobKey, string(kind)); j != nil && !l.active[e.owner] && !l.upkeep.probing[e.owner] {

@@ -94,7 +94,7 @@ func (w *Wrapped) RunTick(ctx context.Context, tick time.Time) error {
 		}
 		return errors.Join(jobErr, err)
 	}
-	for c := (change{key: j.key, seed: adopt, apply: adopt}); ; c.apply = func(*state) {} {
+	for c := (change{key: j.key, spec: j.schedule.String(), seed: adopt, apply: adopt}); ; c.apply = func(*state) {} {
 		if s.added(j.key) != j {
 			return cmp.Or(jobErr, fmt.Errorf("%w: %q", ErrUnknownJob, j.name))
 		}

@@ -50,10 +50,11 @@ func (l *loop) run(a *attempt, under *life) {
 	if a.handler.inTx != nil && l.store.Dialect().Has(dialect.SingleWriter) {
 		ctx = l.crew.Working // its own write lock stops renewal, and shuts out everyone else too
 	}
-	if a.retries = a.handler.retries; under.key.Verify() != nil {
+	a.retries = a.handler.retries.Jittered(l.store)
+	if under.key.Verify() != nil {
 		return
 	}
-	call := work.Attempt{Timeout: a.handler.timeout, Abandon: l.crew.Working.Done(), Patience: l.ttl / 3, Tracer: l.store.Tracer()}
+	call := work.Attempt{Timeout: a.handler.timeout, Working: l.crew.Working, Abandon: l.crew.Working.Done(), Patience: l.ttl / 3, Tracer: l.store.Tracer()}
 	if a.handler.inTx != nil {
 		call.Place = &work.Place{Store: l.store, Stopping: l.crew.Stopping, Patience: l.ttl}
 	}
@@ -86,11 +87,10 @@ func (l *loop) run(a *attempt, under *life) {
 		a.outcome = Failed
 	case work.TimedOut:
 		a.outcome = TimedOut
+	case work.Stopped:
+		a.outcome = Stopped
 	case work.Crashed:
-		if a.outcome = Crashed; l.crew.Working.Err() != nil {
-			a.outcome = Stopped
-		}
-		a.survived = under.key.Verify() == nil
+		a.outcome, a.survived = Crashed, under.key.Verify() == nil
 	}
 	if work.IsPermanent(err) && result != work.Crashed {
 		a.retries = work.Retries{}

@@ -109,8 +109,6 @@ type HandlerOption func(*handler) error
 
 const defaultTimeout = time.Hour
 
-var defaultRetries = work.Retries{Max: 15, Backoff: time.Second}
-
 // WithTimeout cancels each attempt's context after d. The default is an hour. The task
 // counts as running until its function returns.
 func WithTimeout(d time.Duration) HandlerOption {
@@ -118,8 +116,9 @@ func WithTimeout(d time.Duration) HandlerOption {
 }
 
 // WithRetries tries a task up to n more times after an error, a panic or a timeout. The
-// first retry waits for backoff and each later one twice as long, up to an hour. The
-// default is 15 retries from a second, which take about four hours.
+// first retry waits for backoff and each later one twice as long, up to an hour. Each wait
+// is lengthened at random by up to half. The default is 15 retries from a second, which
+// take about five hours.
 func WithRetries(n int, backoff time.Duration) HandlerOption {
 	return func(h *handler) error {
 		if h.retries = (work.Retries{Max: n, Backoff: backoff}); n < 0 || backoff < 0 {

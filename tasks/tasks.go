@@ -115,7 +115,7 @@ func (q *Queue) handle(h *handler, opts []HandlerOption) error {
 	if h.fn == nil && h.inTx == nil {
 		return fmt.Errorf("%w: kind %q has no function", ErrInvalid, h.kind)
 	}
-	h.timeout, h.retries = defaultTimeout, defaultRetries
+	h.timeout, h.retries = defaultTimeout, work.DefaultRetries
 	for _, o := range opts {
 		if err := o(h); err != nil {
 			return fmt.Errorf("%w: kind %q: %w", ErrInvalid, h.kind, err)

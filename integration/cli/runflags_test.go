@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"testing"
 	"time"
 
@@ -154,4 +155,19 @@ func TestIgnoredSignals(t *testing.T) {
 		require.NoError(t, err, "%s", out)
 		require.Equal(t, "alive\n", string(out))
 	}
+}
+
+func TestTwoUnnamedLinesWithOneKeyAndSchedule(t *testing.T) {
+	h, _ := on(t, target.SQLite)
+	h = h.with("CRON_TZ=UTC")
+	line := func(command string, flags ...string) []string {
+		return slices.Concat([]string{"run", "--schedule", daily(time.Now().UTC().Truncate(time.Minute))}, flags, []string{"k", "-c", command})
+	}
+	first, second, named := line("echo first >> runs"), line("echo second >> runs"), line("echo named >> runs", "--name", "named")
+	second[2] = first[2] // the minute may have changed
+	h.run(0, first...)
+	h.run(0, first...)
+	h.run(64, second...).prints("--name")
+	h.run(0, named...)
+	require.Equal(t, []string{"first", "named"}, h.lines("runs"))
 }

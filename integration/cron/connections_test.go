@@ -57,7 +57,7 @@ func TestManyTransactionsOnFewConnections(t *testing.T) {
 		for _, query := range []string{
 			"SELECT count(*) FROM invoices",
 			"SELECT count(DISTINCT tenant) FROM invoices WHERE attempt = 1",
-			"SELECT count(*) FROM sqllock_runs",
+			"SELECT count(*) FROM sqllock_runs WHERE attempt > 0",
 			"SELECT count(*) FROM sqllock_runs WHERE attempt = 1 AND outcome = 'succeeded'",
 		} {
 			require.EqualValues(t, jobs, db.Int(t, query), query)

@@ -24,7 +24,7 @@ const module = "github.com/sqllock/sqllock"
 
 // standard lists the standard packages that a snippet may use. It may also use the
 // project's own, and those that testdata/names.go imports.
-var standard = []string{"context", "database/sql", "encoding/json", "errors", "fmt", "log", "log/slog", "net/http", "os", "testing", "time"}
+var standard = []string{"context", "crypto/rand", "database/sql", "encoding/json", "errors", "fmt", "log", "log/slog", "net/http", "os", "strconv", "testing", "time"}
 
 var qualifier = regexp.MustCompile(`\b(\w+)\.[A-Z]`)
 

@@ -247,11 +247,13 @@ func (s *Set[C]) fit(slot *Slot[C], use Use, admitted bool) int {
 		return 1
 	case slot.origin == spare, !admitted, use == Kept && slot.origin != own:
 		return 0
+	case use == Pinned && !slot.use.isSession() && s.forStatements() == 1: // pins could take all that the server allows
+		return 0
 	case slot.origin == standIn:
 		return 1
 	case slot.use.isSession() == use.isSession():
 		return 3
-	case use == Kept && s.count() < s.limit, use == Pinned && s.forStatements() == 1: // it gets a new one
+	case use == Kept && s.count() < s.limit: // it gets a new one
 		return 0
 	}
 	return 2

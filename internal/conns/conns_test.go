@@ -229,3 +229,18 @@ func TestAClaimBesideAFullPoolIsRefusedInTheEnd(t *testing.T) {
 		require.ErrorIs(t, claim(), ErrStarved)
 	})
 }
+
+func TestPinsLeaveStatementsAConnectionThatWasBorrowed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, s := newPool(t, 2)
+		defer s.Open()(t.Context())
+		p.refuses.Store(true)
+		_, err := p.use(t.Context(), s, Lock, 0, false)
+		require.NoError(t, err)
+		pin, err := s.Take(t.Context(), Pinned)
+		require.NoError(t, err)
+		defer s.Put(pin, false)
+		size, inUse := p.Usage()
+		require.Equal(t, size, inUse)
+	})
+}

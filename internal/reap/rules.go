@@ -1,6 +1,8 @@
 package reap
 
 import (
+	"embed"
+	"io/fs"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,13 +21,21 @@ type rule struct {
 	byOwner               bool
 }
 
+//go:embed rules
+var moreRules embed.FS
+
 var (
-	written    = stmt.Read(reaping.Files)
+	written    = slices.Concat(stmt.Read(reaping.Files), readMoreRules())
 	finders    = slices.DeleteFunc(slices.Clone(written), func(s *stmt.Statement) bool { return !strings.HasPrefix(s.Name(), "expired_") })
 	anyExpired = finders.AnyRows()
 	rules      = loadRules()
 	tableName  = regexp.MustCompile(`sqllock_\w+`)
 )
+
+func readMoreRules() stmt.Set {
+	folder, _ := fs.Sub(moreRules, "rules") // the name is valid
+	return stmt.Read(folder)
+}
 
 func loadRules() map[dialect.Dialect][]rule {
 	all := map[dialect.Dialect][]rule{}

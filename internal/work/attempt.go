@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime/debug"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/spans"
+	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/txn"
 	"github.com/sqllock/sqllock/tracing"
 )
@@ -21,11 +23,12 @@ const (
 	Failed           // it returned an error, or panicked
 	TimedOut
 	Crashed    // it lost its process, its lock or its transaction
+	Stopped    // a shutdown's grace period ran out
 	NotStarted // the user's function was never called, so it is no attempt
 )
 
 // outcomes name the results in spans, as the records of jobs and tasks do.
-var outcomes = [...]string{Succeeded: "succeeded", Failed: "failed", TimedOut: "timed_out", Crashed: "crashed", NotStarted: "not_started"}
+var outcomes = [...]string{Succeeded: "succeeded", Failed: "failed", TimedOut: "timed_out", Crashed: "crashed", Stopped: "stopped", NotStarted: "not_started"}
 
 var (
 	// ErrAbandoned means that work was still running long after it was asked to stop.
@@ -40,6 +43,8 @@ type Attempt struct {
 	Place *Place
 	// Timeout, unless zero, cancels the call.
 	Timeout time.Duration
+	// Working ends when a shutdown cuts the call short.
+	Working context.Context
 	// Abandon, if set, is closed when the call is asked to stop for good. It is
 	// then waited for no longer than Patience.
 	Abandon  <-chan struct{}
@@ -75,7 +80,7 @@ func (a Attempt) Call(ctx context.Context, fn func(context.Context) error) (Resu
 		if a.Tracer != nil {
 			var end func(string, error)
 			traced, end = a.Tracer.Start(ctx, a.Span)
-			defer spans.End(&err, func(err error) { end(outcomes[classify(ctx, err)], err) })
+			defer spans.End(&err, func(err error) { end(outcomes[a.classify(ctx, err)], err) })
 		}
 		err = fn(traced)
 	}()
@@ -83,16 +88,16 @@ func (a Attempt) Call(ctx context.Context, fn func(context.Context) error) (Resu
 	for abandon := a.Abandon; ; {
 		select {
 		case err := <-done:
-			return classify(ctx, err), err
+			return a.classify(ctx, err), err
 		case <-abandon:
 			abandon, giveUp = nil, time.After(a.Patience)
 		case <-giveUp:
-			return Crashed, ErrAbandoned
+			return Stopped, ErrAbandoned
 		}
 	}
 }
 
-func classify(ctx context.Context, err error) Result {
+func (a Attempt) classify(ctx context.Context, err error) Result {
 	switch {
 	case err == nil:
 		return Succeeded
@@ -100,6 +105,8 @@ func classify(ctx context.Context, err error) Result {
 		return NotStarted
 	case errors.Is(context.Cause(ctx), errTimeout):
 		return TimedOut
+	case a.Working.Err() != nil:
+		return Stopped
 	case ctx.Err() != nil || errors.Is(err, txn.ErrInterrupted):
 		return Crashed
 	}
@@ -129,6 +136,19 @@ type Retries struct {
 	Max int
 	// Backoff is the wait before the first retry. Each later one is twice as long, up to an hour.
 	Backoff time.Duration
+	// Jitter, from 0 to 1, makes the wait up to half as long again.
+	Jitter float64
+}
+
+// DefaultRetries take about five hours.
+var DefaultRetries = Retries{Max: 15, Backoff: time.Second}
+
+// Jittered returns r for one attempt, so that work which fails together does not retry together.
+func (r Retries) Jittered(s *store.Store) Retries {
+	if !s.UnderTest() {
+		r.Jitter = rand.Float64()
+	}
+	return r
 }
 
 // After reports whether another attempt is owed, and after what delay. attempt and
@@ -149,5 +169,5 @@ func (r Retries) After(result Result, attempt, crashes int, redoCrashes bool) (d
 	for n := 1; n < failures && delay > 0 && delay < time.Hour; n++ {
 		delay = min(2*delay, time.Hour)
 	}
-	return delay, failures <= r.Max
+	return delay + time.Duration(r.Jitter*float64(delay)/2), failures <= r.Max
 }

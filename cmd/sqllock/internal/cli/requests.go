@@ -25,7 +25,7 @@ func (a *app) withGuard(fn func(context.Context, *idempotency.Guard, []string) e
 		switch err := fn(ctx, g, args); {
 		case errors.Is(err, idempotency.ErrInProgress):
 			return exit{exitBusy, err}
-		case errors.Is(err, idempotency.ErrNotUnknown):
+		case errors.Is(err, idempotency.ErrNotUnknown), errors.Is(err, idempotency.ErrUnreadableResponse):
 			return exit{exitUsage, err}
 		default:
 			return err

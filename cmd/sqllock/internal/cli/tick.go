@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"crypto/sha256"
+	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -11,7 +13,9 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/cmd/sqllock/internal/crontab"
+	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/internal/dburl"
+	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/scheduler"
 )
@@ -89,8 +93,31 @@ func (r *runner) onTick(ctx context.Context, db dburl.Database, locker *lock.Loc
 		return exit{exitUsage, err}
 	}
 	tick, _ := line.tick(time.Now())
+	if r.flags.name == "" {
+		if err := r.refuseSecondLine(ctx, db, name, tick); err != nil {
+			return err
+		}
+	}
 	if err = job.RunTick(ctx, tick); err == nil && !ran {
 		r.say("not running the tick %s of job %q: it has been run or skipped already, or the job is paused; see `sqllock jobs history`", clock(tick), name)
+	}
+	return err
+}
+
+// refuseSecondLine fails if this host has started another command for the job's tick. Only
+// one of the two would run. Between hosts the commands may differ, as a shell has expanded them.
+func (r *runner) refuseSecondLine(ctx context.Context, db dburl.Database, job string, tick time.Time) error {
+	guard, err := idempotency.New(db.Handle, idempotency.WithNamespace(r.namespace), idempotency.WithLogger(r.log),
+		idempotency.WithRetention(time.Hour), idempotency.WithWait(10*time.Second))
+	if err != nil {
+		return err
+	}
+	defer guard.Close(ctx)
+	host, _ := os.Hostname() // without one, all hosts count as one
+	start := idempotency.Request{Scope: keys.Reserved + "line", Key: fmt.Sprint(job, " ", tick.Unix(), " ", host), Payload: []byte(strings.Join(r.argv, "\x00"))}
+	_, err = guard.DoTx(ctx, start, func(context.Context, *sql.Tx) ([]byte, error) { return nil, nil })
+	if errors.Is(err, idempotency.ErrMismatch) {
+		return usage("this host has started another command with the key %q and this schedule for the tick %s, and only one of them can run; give each line its own --name", r.key, clock(tick))
 	}
 	return err
 }

@@ -1,0 +1,78 @@
+package scheduler_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock"
+	"github.com/sqllock/sqllock/scheduler"
+	"github.com/sqllock/sqllock/sqllocktest"
+)
+
+const day = 24 * time.Hour
+
+func newCron(t *testing.T) (*sqllocktest.DB, *scheduler.Scheduler) {
+	t.Parallel()
+	db := sqllocktest.New(t)
+	return db, db.Client(sqllock.WithLogger(slog.New(slog.DiscardHandler))).Cron
+}
+
+func TestPeriodsFromPreviousLeaveNoGap(t *testing.T) {
+	db, cron := newCron(t)
+	var covered []scheduler.Run
+	var failure error
+	require.NoError(t, cron.Add("invoice", "CRON_TZ=Asia/Tokyo @monthly", func(_ context.Context, run scheduler.Run) error {
+		if failure == nil {
+			covered = append(covered, run)
+		}
+		return failure
+	}))
+	db.Advance(70 * day)
+	failure = errors.New("no")
+	db.Advance(70 * day) // which outlasts the history
+	failure = nil
+	db.Advance(31 * day)
+	require.NoError(t, cron.Pause(t.Context(), "invoice"))
+	db.Advance(70 * day)
+	require.NoError(t, cron.Resume(t.Context(), "invoice"))
+	require.NoError(t, cron.RunNow(t.Context(), "invoice"))
+	db.Advance(0)
+	db.Jump(400 * day)
+	db.Advance(31 * day)
+
+	require.GreaterOrEqual(t, len(covered), 5)
+	var previous time.Time
+	for _, run := range covered {
+		require.Equal(t, previous, run.Previous)
+		require.Equal(t, "Asia/Tokyo", run.Location.String())
+		previous = run.Tick
+	}
+}
+
+func TestTransactionalJobsAreRetriedUntilTheirNextTick(t *testing.T) {
+	db, cron := newCron(t)
+	first, attempts := db.Now().Truncate(time.Minute).Add(time.Minute), map[string]int{}
+	fail := func(_ context.Context, run scheduler.Run) error {
+		if run.Tick.Equal(first) {
+			attempts[run.Job]++
+		}
+		return errors.New("no")
+	}
+	failTx := func(ctx context.Context, _ *sql.Tx, run scheduler.Run) error { return fail(ctx, run) }
+	require.NoError(t, errors.Join(
+		cron.Add("plain", "* * * * *", fail),
+		cron.AddTx("default", "* * * * *", failTx),
+		cron.AddTx("none", "* * * * *", failTx, scheduler.WithRetries(0, 0)),
+		cron.AddTx("longer", "* * * * *", failTx, scheduler.WithRetries(2, 40*time.Second)),
+		cron.HandleTx("kind", failTx),
+		cron.Schedule(t.Context(), scheduler.Entry{Name: "stored", Kind: "kind", Spec: "* * * * *"})))
+	db.Advance(first.Sub(db.Now()) + 130*time.Second)
+	// After 1, 3, 7, 15 and 31 seconds. The next would come after 63.
+	require.Equal(t, map[string]int{"plain": 1, "default": 6, "stored": 6, "none": 1, "longer": 3}, attempts)
+}
