@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/ids"
 	"github.com/sqllock/sqllock/internal/inventory"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/trouble"
@@ -49,7 +50,7 @@ type Finding struct {
 
 // Doctor checks the server's version, role, durability and settings, any pooler, the
 // schema and the rights on it, and lists what instances could not read or run. It then tries each kind of lock from two sessions,
-// on a key of its own.
+// on a key of its own. It mends the order of tasks as [migrations.Up] does.
 func Doctor(ctx context.Context, db *sqldb.DB) []Finding {
 	s := store.Of(db)
 	defer s.Use()(context.WithoutCancel(ctx))
@@ -67,7 +68,7 @@ func Doctor(ctx context.Context, db *sqldb.DB) []Finding {
 	if findings = append(findings, verdict("replica", err, Bad, "the server is a primary")); err == nil {
 		tables, complete := schema(ctx, db)
 		if findings = append(findings, pooler(direct), settings(ctx, s), tables); complete {
-			findings = slices.Concat(findings, []Finding{grants(ctx, s)}, troubles(ctx, s))
+			findings = slices.Concat(findings, []Finding{grants(ctx, s)}, taskOrder(ctx, s), troubles(ctx, s))
 		}
 	}
 	return append(findings, exclusion(ctx, db)...)
@@ -93,6 +94,15 @@ func Inspect(ctx context.Context, db *sqldb.DB) (findings []Finding, err error) 
 		findings = append(findings, troubles(ctx, s)...)
 	}
 	return findings, ctx.Err()
+}
+
+// taskOrder has a finding only if the ids of requests had fallen behind.
+func taskOrder(ctx context.Context, s *store.Store) []Finding {
+	behind, err := ids.Mend(ctx, s)
+	if !behind {
+		return nil // the check of rights reports a table that cannot be read
+	}
+	return []Finding{verdict("task order", err, Bad, "the ids of requests had fallen behind, and have been mended")}
 }
 
 // troubles has a finding for each stored thing that an instance has lately been unable to

@@ -151,7 +151,7 @@ func (c *Collector) Job(r scheduler.Record) {
 
 // ExpectTask is ExpectJob for a kind of task.
 func (c *Collector) ExpectTask(kind string) {
-	for _, o := range []tasks.Outcome{tasks.Succeeded, tasks.Failed, tasks.TimedOut, tasks.Crashed, tasks.Stopped} {
+	for _, o := range []tasks.Outcome{tasks.Succeeded, tasks.Failed, tasks.TimedOut, tasks.Crashed, tasks.Stopped, tasks.Snoozed} {
 		c.taskRuns.WithLabelValues(kind, string(o))
 	}
 	c.taskDeaths.WithLabelValues(kind)

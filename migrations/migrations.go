@@ -18,6 +18,7 @@ import (
 	"github.com/golang-migrate/migrate/v4/source/iofs"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/ids"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/sqldb"
@@ -44,7 +45,21 @@ type Status struct {
 //
 // It fails after about 20 seconds if an open transaction keeps it from a table that
 // it must change, as the application's statements would otherwise queue behind it.
+//
+// On Postgres it also mends the sequence that orders tasks, if that has fallen behind, as
+// after a move by logical replication.
 func Up(ctx context.Context, db *sqldb.DB) error {
+	if err := createMissing(ctx, db); err != nil {
+		return err
+	}
+	// A user that only migrates may have no right to read the requests.
+	if behind, err := ids.Mend(ctx, store.Of(db)); behind {
+		return err
+	}
+	return nil
+}
+
+func createMissing(ctx context.Context, db *sqldb.DB) error {
 	// The last statement of a Down that was killed may still be running, and holds the lock.
 	if status, cleared, err := check(ctx, db); err != nil || status.Version >= status.Latest && !cleared {
 		return err

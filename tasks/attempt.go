@@ -24,15 +24,32 @@ const (
 	notStartedDelay = time.Second
 )
 
+// Permanent marks a handler's error as one that no retry can mend, so the task is dead at
+// once. A request that came during the run still causes another. A job of package
+// scheduler that returns such an error is not retried either. Permanent returns nil for nil.
+func Permanent(err error) error { return work.Permanent(err) }
+
+type snooze time.Duration
+
+func (s snooze) Error() string {
+	return "sqllock: the task has snoozed for " + time.Duration(s).String()
+}
+
+// Snooze returns an error by which a handler has its task run again after d, using up no
+// retry. Under HandleTx its writes are rolled back. It merges with requests as [After] does,
+// so the earlier time stands.
+func Snooze(d time.Duration) error { return snooze(max(d, 0)) }
+
 // An attempt is a task that an instance has claimed.
 type attempt struct {
-	handler    *handler
-	of         *kind // once it runs
-	queue, key string
-	owner      owner
-	task       Task
-	suspect    bool
-	origins    string
+	handler *handler
+	of      *lane // once it runs
+	queue   queue
+	key     string
+	owner   owner
+	task    Task
+	suspect bool
+	origins string
 
 	// Once it has ended.
 	ending
@@ -59,9 +76,10 @@ func (l *loop) run(a *attempt, under *life) {
 		call.Place = &work.Place{Store: l.store, Stopping: l.crew.Stopping, Patience: l.ttl}
 	}
 	if call.Tracer != nil {
-		call.Span = tracing.Span{Kind: tracing.Task, Namespace: l.namespace, Name: a.task.Kind, Keys: []string{keyOf(a.queue, a.key)},
+		call.Span = tracing.Span{Kind: tracing.Task, Namespace: l.namespace, Name: a.task.Kind, Keys: []string{a.queue.key(a.key)},
 			Attempt: a.task.Attempt, Origins: strings.Fields(a.origins)}
 	}
+	call.Postpones = func(err error) bool { return errors.As(err, new(snooze)) }
 	result, err := call.Call(ctx, func(ctx context.Context) error {
 		if a.handler.inTx == nil {
 			return a.handler.fn(ctx, a.task)
@@ -83,6 +101,9 @@ func (l *loop) run(a *attempt, under *life) {
 		l.config.log().Warn("sqllock: a task could not be started, and is put off", "kind", a.task.Kind, "key", a.task.Key, "error", err)
 		a.delay = notStartedDelay.Microseconds()
 		return
+	case work.Snoozed:
+		asked, _ := errors.AsType[snooze](err)
+		a.outcome, a.delay, a.failure = Snoozed, time.Duration(asked).Microseconds(), nil
 	case work.Failed:
 		a.outcome = Failed
 	case work.TimedOut:
@@ -113,8 +134,9 @@ func fenceKey(lease held.Key, o owner) held.Key {
 // completeIn has tx record the attempt's success. That is a new request row, since a
 // change to the task's own row could conflict with an exchange.
 func (q *Queue) completeIn(ctx context.Context, tx *sql.Tx, a *attempt) error {
-	done := insertion{queue: a.queue, key: a.key, action: complete, terms: terms{Holder: a.owner.holder, Claim: a.owner.claim}.encode()}
-	return q.insert(ctx, q.store.In(tx), [][]insertion{{done}}, false)
+	done := insertion{queue: a.queue.stored, key: a.key, action: complete, terms: terms{Holder: a.owner.holder, Claim: a.owner.claim}.encode()}
+	_, err := q.insert(ctx, q.store.In(tx), [][]insertion{{done}}, false)
+	return err
 }
 
 // endTransaction returns nil once the attempt's transaction can no longer commit. It ends
@@ -159,7 +181,7 @@ func (q *Queue) report(a *attempt) {
 	log := q.config.log()
 	if a.dead {
 		log.Error("sqllock: a task has been given up", "kind", a.task.Kind, "key", a.task.Key, "attempt", a.task.Attempt, "error", a.failure)
-	} else if a.outcome != Succeeded {
+	} else if a.outcome != Succeeded && a.outcome != Snoozed {
 		log.Warn("sqllock: a task did not succeed", "kind", a.task.Kind, "key", a.task.Key, "attempt", a.task.Attempt, "outcome", a.outcome, "error", a.failure)
 	}
 	q.config.hooks.Emit(log, Event{a.task.Kind, a.task.Key, a.task.Attempt, a.outcome, a.dead, a.took, a.failure})

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/sqllock/sqllock/internal/batch"
 	"github.com/sqllock/sqllock/internal/dialect"
@@ -33,9 +32,6 @@ const (
 	// which leaves room for the text and for encoding.
 	maxStatement = 4 << 20
 	maxPacked    = stmt.SmallPacket / 4
-	// notifyGap spaces out notifications, whose commits Postgres runs one at a time. An
-	// instance that has had one polls again soon, and so finds the requests in between.
-	notifyGap = 10 * time.Millisecond
 )
 
 var insert = statement("insert")
@@ -55,6 +51,8 @@ type insertion struct {
 	queue, key, payload, terms string
 	action                     action
 	after, at                  int64
+	kind                       string
+	ring                       *insertion // for an ordered request
 }
 
 // Enqueue stores a request. It never waits for another transaction, except on SQLite.
@@ -100,7 +98,10 @@ func (q *Queue) insertions(ctx context.Context, reqs []Request, opts []EnqueueOp
 			return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 		}
 	}
-	needsKey := t.terms != terms{}
+	merges := t.terms != terms{}
+	if merges && t.ordered {
+		return nil, fmt.Errorf("%w: Ordered merges nothing, so it cannot go with Debounce, Throttle or Once", ErrInvalid)
+	}
 	if tracer := q.store.Tracer(); tracer != nil {
 		if origin := tracer.Origin(ctx); len(origin) <= tracing.MaxOrigin {
 			t.terms.Origin = origin
@@ -112,24 +113,28 @@ func (q *Queue) insertions(ctx context.Context, reqs []Request, opts []EnqueueOp
 			return nil, fmt.Errorf("%w: a payload of %d bytes is over the limit of %d; store it elsewhere, and pass its id", ErrInvalid, len(r.Payload), MaxPayload)
 		}
 		if r.Key == "" {
-			if needsKey {
-				return nil, fmt.Errorf("%w: Debounce, Throttle and Once need a key", ErrInvalid)
+			if merges || t.ordered {
+				return nil, fmt.Errorf("%w: Debounce, Throttle, Once and Ordered need a key", ErrInvalid)
 			}
 			r.Key = generated + rand.Text()
 		}
-		queue, key, err := q.spell(r.Kind, r.Key)
+		to, err := q.checkedQueue(r.Kind, r.Key)
 		if err != nil {
 			return nil, err
 		}
-		rows[i] = insertion{queue, key, string(r.Payload), encoded, enqueue, t.after.Microseconds(), t.at}
+		row := insertion{to.stored, to.row(r.Key), string(r.Payload), encoded, enqueue, t.after.Microseconds(), t.at, r.Kind, nil}
+		if t.ordered {
+			to = to.twin()
+			row.ring = &insertion{queue: to.stored, key: to.row(r.Key), terms: "{}", action: ring, after: row.after, at: row.at}
+			row.queue, row.key, row.action = to.source(), to.line(row.ring.key), line
+		}
+		rows[i] = row
 	}
 	return rows, nil
 }
 
-// spell checks a kind and a key, and returns them as the tables have them.
-func (q *Queue) spell(kind, key string) (queue, row string, err error) {
-	queue = q.queueOf(kind)
-	return queue, rowKey(queue, key), cmp.Or(checkKind(kind), keys.Check(key))
+func (q *Queue) checkedQueue(kind, key string) (queue, error) {
+	return q.queueOf(kind), cmp.Or(checkKind(kind), keys.Check(key))
 }
 
 func (t terms) encode() string {
@@ -145,7 +150,7 @@ func (q *Queue) submit(ctx context.Context, rows []insertion) error {
 	if err := ctx.Err(); err != nil || len(rows) == 0 {
 		return err
 	}
-	defer q.nudge()
+	defer q.announce(rows)
 	return q.inserts.Do(ctx, rows)
 }
 
@@ -153,8 +158,25 @@ func (q *Queue) submitIn(ctx context.Context, tx sqldb.Tx, rows []insertion) err
 	if tx == nil {
 		return fmt.Errorf("%w: the transaction is nil", ErrInvalid)
 	}
-	defer q.nudge() // the polls that follow find the rows once they have committed
-	return q.insert(ctx, q.store.In(tx), q.split(rows), q.mayNotify())
+	defer q.announce(rows) // the polls that follow find the rows once they have committed
+	transaction, err := q.insert(ctx, q.store.In(tx), q.split(rows), false)
+	if err == nil && transaction != 0 {
+		q.notifyAfter(transaction)
+	}
+	return err
+}
+
+// announce has this queue's Run look for the rows.
+func (q *Queue) announce(rows []insertion) {
+	q.mu.Lock()
+	handlers := q.handlers
+	q.mu.Unlock()
+	for i, r := range rows {
+		if (i == 0 || r.kind != rows[i-1].kind) && handlers[r.kind] != nil {
+			q.touched.Store(r.kind, nil)
+		}
+	}
+	q.nudge()
 }
 
 // insertBatch commits the rows of calls that came together.
@@ -176,7 +198,13 @@ func (q *Queue) insertBatch(ctx context.Context, calls []*batch.Call[[]insertion
 	}
 }
 
-func (r insertion) size() int { return len(r.queue) + len(r.key) + len(r.terms) + len(r.payload) }
+func (r insertion) size() int {
+	size := len(r.queue) + len(r.key) + len(r.terms) + len(r.payload)
+	if r.ring != nil {
+		size += 2 * r.ring.size() // rings may also pad the list
+	}
+	return size
+}
 
 func (q *Queue) statementBytes() int {
 	if q.store.Dialect().Has(dialect.PacketLimit) {
@@ -190,12 +218,16 @@ func (q *Queue) commit(ctx context.Context, calls ...*batch.Call[[]insertion]) {
 	for _, c := range calls {
 		rows = append(rows, c.Item...)
 	}
-	statements, notify := q.split(rows), q.mayNotify()
+	statements, notify := q.split(rows), q.notifier.may()
 	batch.Answer(calls, q.atMostOnce(ctx, func(conn *store.Conn) error {
-		if len(statements) == 1 {
-			return q.insert(ctx, conn, statements, notify)
+		write := func() error {
+			_, err := q.insert(ctx, conn, statements, notify)
+			return err
 		}
-		return conn.Tx(ctx, q.ttl, func() error { return q.insert(ctx, conn, statements, notify) })
+		if len(statements) == 1 {
+			return write()
+		}
+		return conn.Tx(ctx, q.ttl, write)
 	}))
 }
 
@@ -228,14 +260,11 @@ func (q *Queue) split(rows []insertion) (statements [][]insertion) {
 	return statements
 }
 
-func (q *Queue) mayNotify() bool {
-	now, last := time.Now().UnixNano(), q.notified.Load()
-	return time.Duration(now-last).Abs() >= notifyGap && q.notified.CompareAndSwap(last, now)
-}
-
-func (q *Queue) insert(ctx context.Context, to store.Querier, statements [][]insertion, notify bool) error {
+// insert returns the id of its transaction, where notifications need one.
+func (q *Queue) insert(ctx context.Context, to store.Querier, statements [][]insertion, notify bool) (transaction int64, err error) {
 	for _, rows := range statements {
-		_, err := to.Exec(ctx, insert,
+		rows = withRings(rows)
+		args := []any{
 			column[stmt.Bytes](rows, func(r insertion) string { return r.queue }),
 			column[stmt.Bytes](rows, func(r insertion) string { return r.key }),
 			column[stmt.Texts](rows, func(r insertion) string { return string(r.action) }),
@@ -243,12 +272,18 @@ func (q *Queue) insert(ctx context.Context, to store.Querier, statements [][]ins
 			column[stmt.Ints](rows, func(r insertion) int64 { return r.at }),
 			column[stmt.Bytes](rows, func(r insertion) string { return r.terms }),
 			column[stmt.Bytes](rows, func(r insertion) string { return r.payload }),
-			notify)
+			notify,
+		}
+		if q.store.Dialect().Has(dialect.Notifications) {
+			err = to.Query(ctx, insert, store.Into(&transaction), args...)
+		} else {
+			_, err = to.Exec(ctx, insert, args...)
+		}
 		if err != nil {
-			return err
+			return 0, err
 		}
 	}
-	return nil
+	return transaction, nil
 }
 
 // column returns one field of each row, as a statement's list.

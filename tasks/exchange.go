@@ -6,18 +6,18 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/trouble"
 )
 
 var (
-	lockQueue    = statement("lock_queue", dialect.Sessions)
-	lockState    = statement("lock_state", dialect.Sessions)
-	candidates   = statement("candidates")
-	countRunning = statement("count_running")
+	lockQueue  = statement("lock_queue", dialect.Sessions)
+	lockStates = statement("lock_states", dialect.Sessions)
+	candidates = statement("candidates")
 )
 
 // maxIdle is how long a frozen instance can keep others from a kind.
@@ -27,13 +27,14 @@ const maxIdle = 5 * time.Second
 // holds a kind's lock, merges the requests of some keys, applies changes to them, and
 // starts those that are due. Enqueuing only inserts, and so never meets that lock.
 type exchange struct {
-	queue   string
+	queue   queue
 	changes []*change
 	// search, if set, adds the keys that have waited longest.
 	search *search
 
 	// The outcome.
 	view
+	began   time.Time
 	started []*attempt
 }
 
@@ -56,11 +57,19 @@ type search struct {
 	// and suspects how many of those may be suspects.
 	requests, capacity, suspects int
 	nextOwner                    func() owner
+	// buried also looks for due requests by their time, behind those that are for later.
+	buried bool
+	// alone starts a task only if no other is due.
+	alone bool
+	// census is of the kind's running tasks. The exchange brings it up to date if the kind has a cluster limit.
+	census census
 
 	// more is set if the limits left requests or due tasks unseen.
 	moreRequests, moreDue bool
-	// full is set if the kind's cluster limit is reached.
+	// full is set if the kind is paused, or its cluster limit is reached.
 	full bool
+	// twinRuns is set if a task of the kind's other queue is running.
+	twinRuns bool
 }
 
 // A cursor skips the index entries of finished work, which a server keeps for as long
@@ -74,18 +83,27 @@ func (q *Queue) exchange(ctx context.Context, x *exchange) error {
 	if x.search != nil {
 		asked = *x.search
 	}
+	defer x.reportUnreadable(ctx)
 	return q.atMostOnce(ctx, func(conn *store.Conn) error {
-		if x.view, x.started = (view{Queue: q, db: conn, queue: x.queue}), nil; x.search != nil {
+		x.view, x.began, x.started = view{Queue: q, db: conn, queue: x.queue}, time.Now(), nil
+		if x.search != nil {
 			*x.search = asked
 		}
 		return conn.Tx(ctx, min(q.ttl, maxIdle), func() error { return x.transact(ctx) })
 	})
 }
 
+func (x *exchange) reportUnreadable(ctx context.Context) {
+	for row, cause := range x.unreadable {
+		subject := trouble.Subject("task", x.queue.kind+"/"+x.queue.key(row), x.namespace)
+		x.troubles.Report(ctx, x.store, x.config.log(), subject, cause)
+	}
+}
+
 func (x *exchange) transact(ctx context.Context) error {
 	if lockQueue.In(x.store.Dialect()) {
-		id := sha256.Sum256([]byte(x.queue))
-		if _, err := x.db.Exec(ctx, lockQueue, []byte(x.queue), int64(binary.BigEndian.Uint64(id[:]))); err != nil {
+		id := sha256.Sum256([]byte(x.queue.plain))
+		if _, err := x.db.Exec(ctx, lockQueue, []byte(x.queue.plain), int64(binary.BigEndian.Uint64(id[:]))); err != nil {
 			return err
 		}
 	}
@@ -93,32 +111,30 @@ func (x *exchange) transact(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, c := range x.changes {
-		keys = append(keys, c.key)
-		if c.ofDead && lockState.In(x.store.Dialect()) {
-			if err := x.db.Query(ctx, lockState, func(store.Scan) error { return nil }, []byte(c.key)); err != nil {
-				return err
-			}
-		}
+	if err := x.lockDead(ctx); err != nil {
+		return err
+	}
+	keys = append(keys, column[[]string](x.changes, func(c *change) string { return c.key })...)
+	if x.search != nil {
+		keys = append(keys, x.queue.settings())
 	}
 	slices.Sort(keys)
 	keys = slices.Compact(keys)
 	if err := x.load(ctx, keys); err != nil {
 		return err
 	}
-	ended := 0
+	delete(x.partial, x.queue.settings()) // which has no requests
 	for _, c := range x.changes {
-		if c.done = !x.partial[c.key]; c.done {
+		c.done = !x.partial[c.key]
+		if c.done {
 			c.apply(x.states[c.key], x.now)
 		}
 	}
-	for _, s := range x.states {
-		if s.wasRunning && s.phase() != running {
-			ended++
-		}
+	if err := x.advanceLines(ctx, keys); err != nil {
+		return err
 	}
 	if x.search != nil {
-		if err := x.start(ctx, keys, ended); err != nil {
+		if err := x.start(ctx, keys); err != nil {
 			return err
 		}
 	}
@@ -128,6 +144,21 @@ func (x *exchange) transact(ctx context.Context) error {
 	return x.fetchPayloads(ctx, x.started)
 }
 
+func (x *exchange) lockDead(ctx context.Context) error {
+	var rows stmt.Bytes
+	for _, c := range x.changes {
+		if c.ofDead && lockStates.In(x.store.Dialect()) {
+			rows = append(rows, c.key)
+		}
+	}
+	for chunk := range slices.Chunk(rows, x.listSize()) {
+		if err := x.db.Query(ctx, lockStates, func(store.Scan) error { return nil }, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // find reads the clock, and the keys of the oldest requests and due tasks.
 func (x *exchange) find(ctx context.Context) (keys []string, err error) {
 	s := cmp.Or(x.search, &search{})
@@ -135,12 +166,21 @@ func (x *exchange) find(ctx context.Context) (keys []string, err error) {
 	var source string
 	var key []byte
 	var position int64
-	reached := s.from
+	reached, tasks, overdue := s.from, s.capacity, 0
+	if s.alone {
+		tasks++
+	}
+	if s.buried {
+		overdue = tasks
+	}
 	err = x.db.Query(ctx, candidates, func(scan store.Scan) error {
 		err := scan(&source, &key, &position)
 		switch source {
 		case "clock":
 			x.now = position
+			return err
+		case "twin":
+			s.twinRuns = true
 			return err
 		case "request":
 			requests, reached.request = requests+1, max(reached.request, position)
@@ -149,58 +189,13 @@ func (x *exchange) find(ctx context.Context) (keys []string, err error) {
 		}
 		keys = append(keys, string(key))
 		return err
-	}, []byte(x.queue), s.from.request, s.requests, s.from.due, s.capacity, s.suspects)
-	s.from, s.moreRequests, s.moreDue = reached, requests == s.requests, due == s.capacity
+	}, []byte(x.queue.stored), s.from.request, s.requests, s.from.due, tasks, s.suspects, overdue, []byte(x.queue.twin().stored))
+	s.from, s.moreRequests, s.moreDue = reached, requests == s.requests, due == tasks
 	return keys, err
 }
 
-// start starts the due tasks among keys, those that have waited longest first.
-func (x *exchange) start(ctx context.Context, keys []string, ended int) error {
-	s, capacity := x.search, x.search.capacity
-	var due []*state
-	for _, key := range keys {
-		if st := x.states[key]; st.due() <= x.now && !x.partial[key] {
-			due = append(due, st)
-		}
-	}
-	if limit := s.handler.limit; limit > 0 && len(due) > 0 && capacity > 0 {
-		var busy int
-		if err := x.db.Query(ctx, countRunning, store.Into(&busy), []byte(x.queue)); err != nil {
-			return err
-		}
-		free := limit - (busy - ended)
-		capacity, s.full = min(capacity, free), free <= min(capacity, len(due))
-	}
-	slices.SortStableFunc(due, func(a, b *state) int { return cmp.Or(cmp.Compare(a.due(), b.due()), cmp.Compare(a.source, b.source)) })
-	suspects := s.suspects
-	for _, st := range due {
-		a := &attempt{handler: s.handler, queue: x.queue, key: st.key, suspect: st.phase() == suspect}
-		if len(x.started) >= capacity || a.suspect && suspects == 0 {
-			continue
-		}
-		if a.suspect {
-			suspects--
-		}
-		a.owner = s.nextOwner()
-		st.start(a.owner, s.handler.inTx != nil, x.now)
-		a.task, a.origins = newTask(s.handler.kind, keyOf(x.queue, st.key), st.attempt), st.Serving.Origins
-		x.started = append(x.started, a)
-	}
-	if len(x.partial) > 0 {
-		s.from.request, s.moreRequests = 0, true
-	}
-	return nil
-}
-
-func newTask(kind, key string, attempt int) Task {
-	if strings.HasPrefix(key, generated) {
-		key = ""
-	}
-	return Task{Kind: kind, Key: key, Attempt: attempt}
-}
-
 // update applies changes to keys of one queue.
-func (q *Queue) update(ctx context.Context, queue string, changes ...*change) error {
+func (q *Queue) update(ctx context.Context, queue queue, changes ...*change) error {
 	for len(changes) > 0 {
 		if err := q.exchange(ctx, &exchange{queue: queue, changes: changes}); store.Is(err, store.LockTimeout) {
 			continue // each try waits a second for the kind's lock

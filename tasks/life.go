@@ -61,29 +61,34 @@ type orphan struct {
 }
 
 // takeOver records the orphans of this instance's kinds as crashed.
-func (l *loop) takeOver(ctx context.Context, kinds []*kind) error {
+func (l *loop) takeOver(ctx context.Context, queues []queue) error {
+	byColumn := map[string]queue{}
+	for _, q := range queues {
+		byColumn[q.stored] = q
+	}
 	byHolder := map[string][]orphan{}
-	for chunk := range slices.Chunk(kinds, l.listSize()) {
+	for chunk := range slices.Chunk(queues, l.listSize()) {
 		err := l.store.Quick(ctx, func(conn *store.Conn) error {
 			return conn.Query(ctx, orphans, func(scan store.Scan) error {
-				var queue, key, holder, encoded []byte
+				var stored, key, holder, encoded []byte
 				var m memo
 				var claim, micros int64
 				var number int
-				if err := scan(&queue, &key, &holder, &claim, &number, &encoded, &micros); err != nil {
+				if err := scan(&stored, &key, &holder, &claim, &number, &encoded, &micros); err != nil {
 					return err
 				}
-				a := &attempt{queue: string(queue), key: string(key), owner: owner{string(holder), claim}, took: time.Duration(micros) * time.Microsecond}
-				_, kind := keys.Decode(a.queue)
-				a.task, a.failure = newTask(kind, keyOf(a.queue, a.key), number), errCrashed
+				a := &attempt{queue: byColumn[string(stored)], key: string(key), owner: owner{string(holder), claim}, took: time.Duration(micros) * time.Microsecond}
+				a.task, a.failure = newTask(a.queue, a.key, number), errCrashed
 				a.ending = ending{outcome: Crashed, err: errCrashed.Error()}
-				err := decode(encoded, &m)
+				if decode(encoded, &m) != nil { // the exchange reports that
+					m.Transactional = true
+				}
 				// A handler of this instance's own may be slow to stop.
 				if _, ours := l.unrecorded.Load(a.owner); !ours {
 					byHolder[a.owner.holder] = append(byHolder[a.owner.holder], orphan{a, m.Transactional})
 				}
-				return err
-			}, column[stmt.Bytes](chunk, func(k *kind) string { return k.queue }))
+				return nil
+			}, column[stmt.Bytes](chunk, func(q queue) string { return q.stored }))
 		})
 		if err != nil {
 			return err
@@ -121,7 +126,7 @@ func (l *loop) endTransactions(lease context.Context, found []orphan) (ended []o
 
 func (l *loop) recordCrashes(lease context.Context, found []orphan) error {
 	found, failure := l.endTransactions(lease, found)
-	byQueue := map[string][]*change{}
+	byQueue := map[queue][]*change{}
 	for _, o := range found {
 		byQueue[o.queue] = append(byQueue[o.queue], o.end())
 	}

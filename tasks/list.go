@@ -3,6 +3,7 @@ package tasks
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -15,6 +16,7 @@ import (
 var (
 	nextQueue  = statement("next_queue")
 	countTasks = statement("count_tasks")
+	countLine  = statement("count_line")
 	listTasks  = statement("list_tasks")
 )
 
@@ -30,13 +32,17 @@ const (
 	Running State = "running"
 	// Dead tasks have used up their retries.
 	Dead State = "dead"
+	// Done and Cancelled come only from [Queue.Get]: the key's last run succeeded, or was dropped by Cancel.
+	Done      State = "done"
+	Cancelled State = "cancelled"
 )
 
 // MaxList is as far as List reaches into the tasks of one kind and state.
 const MaxList = 10_000
 
 // A Count says how many tasks a kind has in each state. Until an instance has merged a
-// request, Debounce, Throttle, Once and Cancel are not reflected in it.
+// request, Debounce, Throttle, Once and Cancel are not reflected in it. Ordered
+// requests that are behind another count as waiting.
 type Count struct {
 	Kind                            string
 	Waiting, Delayed, Running, Dead int
@@ -44,9 +50,11 @@ type Count struct {
 	Capped bool
 	// Oldest is how long the first waiting task has been due.
 	Oldest time.Duration
+	// Paused means that [Queue.Pause] keeps its tasks from starting.
+	Paused bool
 }
 
-// Counts returns a count for each kind that has tasks, by name. It counts up to limit
+// Counts returns a count for each kind that has tasks or is paused, by name. It counts up to limit
 // in each state, and takes time in proportion. Closing the pool ends it.
 func (q *Queue) Counts(ctx context.Context, limit int) (counts []Count, err error) {
 	if limit < 1 {
@@ -67,31 +75,43 @@ func (q *Queue) count(ctx context.Context, limit int) (counts []Count, err error
 		if err != nil {
 			return err
 		}
-		return q.eachQueue(ctx, conn, func(queue, kind string) error {
-			c := Count{Kind: kind}
-			var suspects, requested, requestedLater, requests int
-			var firstDue, firstRequested int64
-			err := conn.Query(ctx, countTasks,
-				store.Into(&c.Waiting, &c.Delayed, &suspects, &c.Running, &c.Dead, &firstDue, &requested, &requestedLater, &requests, &firstRequested),
-				[]byte(queue), now.UnixMicro(), min(limit, math.MaxInt-1)+1)
-			c.Waiting, c.Delayed = c.Waiting+suspects+requested, c.Delayed+requestedLater
-			c.Oldest = time.Duration(now.UnixMicro()-min(firstDue, firstRequested, now.UnixMicro())) * time.Microsecond
-			c.Capped = max(c.Waiting, c.Delayed, c.Running, c.Dead, requests) > limit
-			c.Waiting, c.Delayed, c.Running, c.Dead = min(c.Waiting, limit), min(c.Delayed, limit), min(c.Running, limit), min(c.Dead, limit)
-			if c != (Count{Kind: kind}) {
-				counts = append(counts, c)
+		return q.eachStored(ctx, conn, func(stored string, plain queue) error {
+			if len(counts) == 0 || counts[len(counts)-1].Kind != plain.kind {
+				counts = append(counts, Count{Kind: plain.kind})
 			}
-			return err
+			return counts[len(counts)-1].add(ctx, conn, stored, plain, now.UnixMicro(), limit)
 		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	return counts, nil
+	return slices.DeleteFunc(counts, func(c Count) bool { return c == Count{Kind: c.Kind} }), nil
 }
 
-// eachQueue calls fn for each kind in the namespace that has rows.
-func (q *Queue) eachQueue(ctx context.Context, db store.Querier, fn func(queue, kind string) error) error {
+// add counts the rows with one value in their queue column.
+func (c *Count) add(ctx context.Context, db store.Querier, stored string, plain queue, now int64, limit int) (err error) {
+	var found Count
+	var suspects, requested, requestedLater, requests int
+	firstDue, firstRequested, size := now, now, min(limit, math.MaxInt-1)+1
+	if stored == plain.twin().source() {
+		err = db.Query(ctx, countLine, store.Into(&found.Waiting, &found.Delayed), []byte(stored), now, size)
+	} else {
+		err = db.Query(ctx, countTasks, store.Into(&found.Waiting, &found.Delayed, &suspects, &found.Running, &found.Dead,
+			&firstDue, &requested, &requestedLater, &requests, &firstRequested, &c.Paused), []byte(stored), now, size, []byte(plain.settings()))
+	}
+	if stored != plain.stored { // these are rings, whose requests are counted in the line
+		requested, requestedLater = 0, 0
+	}
+	waiting, delayed := c.Waiting+found.Waiting+suspects+requested, c.Delayed+found.Delayed+requestedLater
+	running, dead := c.Running+found.Running, c.Dead+found.Dead
+	c.Waiting, c.Delayed, c.Running, c.Dead = min(waiting, limit), min(delayed, limit), min(running, limit), min(dead, limit)
+	c.Capped = c.Capped || max(waiting, delayed, running, dead, requests) > limit
+	c.Oldest = max(c.Oldest, time.Duration(now-min(firstDue, firstRequested, now))*time.Microsecond)
+	return err
+}
+
+// eachStored calls fn for each value of the queue column in the namespace, with its kind's plain queue.
+func (q *Queue) eachStored(ctx context.Context, db store.Querier, fn func(stored string, plain queue) error) error {
 	for after, before := keys.Namespace(q.namespace); ; {
 		var found [][]byte
 		if err := db.Query(ctx, nextQueue, store.Collect(&found), after, before); err != nil || len(found) == 0 {
@@ -99,7 +119,7 @@ func (q *Queue) eachQueue(ctx context.Context, db store.Querier, fn func(queue, 
 		}
 		after = slices.MinFunc(found, slices.Compare)
 		_, kind := keys.Decode(string(after))
-		if err := fn(string(after), kind); err != nil {
+		if err := fn(string(after), q.queueOf(kind)); err != nil {
 			return err
 		}
 	}
@@ -121,14 +141,14 @@ type Info struct {
 	// Key is a generated one if the request had none. Retry, Discard and Cancel take it.
 	Key   string
 	State State
-	// Time is when the task is due, when it began to run, or when it died.
+	// Time is when the task is due, when it began to run, or when it died or ended.
 	Time time.Time
 	// Attempts counts those that have started, and Error is that of the last to fail.
 	Attempts int
 	Error    string
 }
 
-// List returns the tasks in one state, the earliest first.
+// List returns the tasks in one state, the earliest first. Of an ordered key it has only the first request.
 func (q *Queue) List(ctx context.Context, query Query) (list []Info, err error) {
 	end := query.Offset + cmp.Or(query.Limit, 100)
 	if !slices.Contains([]State{Waiting, Delayed, Running, Dead}, query.State) {
@@ -143,15 +163,22 @@ func (q *Queue) List(ctx context.Context, query Query) (list []Info, err error) 
 		if err != nil {
 			return err
 		}
-		add := func(queue, kind string) error {
-			found, err := (&view{Queue: q, db: conn, queue: queue, now: now.UnixMicro()}).list(ctx, kind, query.State, end)
+		add := func(in queue) error {
+			found, err := (&view{Queue: q, db: conn, queue: in, now: now.UnixMicro()}).list(ctx, query.State, end)
 			list = append(list, found...)
 			return err
 		}
-		if query.Kind != "" {
-			return add(q.queueOf(query.Kind), query.Kind)
+		if plain := q.queueOf(query.Kind); query.Kind != "" {
+			return cmp.Or(add(plain), add(plain.twin()))
 		}
-		return q.eachQueue(ctx, conn, add)
+		return q.eachStored(ctx, conn, func(stored string, plain queue) error {
+			for _, in := range plain.andTwin() {
+				if in.stored == stored {
+					return add(in)
+				}
+			}
+			return nil
+		})
 	})
 	if err != nil {
 		return nil, err
@@ -163,33 +190,77 @@ func (q *Queue) List(ctx context.Context, query Query) (list []Info, err error) 
 }
 
 // list merges requests as an exchange would, and writes nothing.
-func (v *view) list(ctx context.Context, kind string, wanted State, size int) (list []Info, err error) {
+func (v *view) list(ctx context.Context, wanted State, size int) (list []Info, err error) {
 	stored, from, until, unmerged := phase(wanted), int64(0), int64(never), 0
 	switch wanted {
 	case Waiting:
 		until, unmerged = v.now, size
 	case Delayed:
 		stored, from, unmerged = waiting, v.now+1, size
-	case Running, Dead:
+	case Running, Dead, Done, Cancelled:
 	}
 	var found []string
-	if err := v.db.Query(ctx, listTasks, store.Collect(&found), []byte(v.queue), string(stored), from, until, size, unmerged); err != nil {
+	if err := v.db.Query(ctx, listTasks, store.Collect(&found), []byte(v.queue.stored), string(stored), from, until, size, unmerged); err != nil {
 		return nil, err
 	}
 	slices.Sort(found)
-	if err := v.load(ctx, slices.Compact(found)); err != nil {
+	all, err := v.describe(ctx, slices.Compact(found))
+	return slices.DeleteFunc(all, func(i Info) bool { return i.State != wanted }), err
+}
+
+// describe leaves out the rows of which nothing is known.
+func (v *view) describe(ctx context.Context, rows []string) (all []Info, err error) {
+	if err := v.load(ctx, rows); err != nil {
+		return nil, err
+	}
+	if err := v.advanceLines(ctx, rows); err != nil {
 		return nil, err
 	}
 	for _, s := range v.states {
 		is := State(s.phase())
-		if due := s.due(); due <= v.now {
+		switch due := s.due(); {
+		case due <= v.now:
 			is = Waiting
-		} else if due != never {
+		case due != never:
 			is = Delayed
+		case s.phase() == resting:
+			is = s.Ended
 		}
-		if is == wanted {
-			list = append(list, Info{kind, keyOf(v.queue, s.key), is, time.UnixMicro(s.time()).UTC(), s.attempt, s.Error})
+		if is != "" {
+			all = append(all, Info{v.queue.kind, v.queue.key(s.key), is, time.UnixMicro(s.time()).UTC(), s.attempt, s.Error})
 		}
 	}
-	return list, nil
+	return all, nil
+}
+
+// ErrNotFound means that Get knows nothing of a key.
+var ErrNotFound = errors.New("sqllock: no task has this key, or it ended over a day ago")
+
+// Get says what became of a key. One that is [Done] or [Cancelled] is remembered for at
+// least a day, with its time and attempts. One that was discarded is not.
+func (q *Queue) Get(ctx context.Context, kind, key string) (Info, error) {
+	plain, err := q.checkedQueue(kind, key)
+	if err != nil {
+		return Info{}, err
+	}
+	var found []Info
+	err = q.store.Run(ctx, func(conn *store.Conn) error {
+		found = nil
+		now, err := store.Now(ctx, conn)
+		for _, in := range plain.andTwin() {
+			if err != nil {
+				break
+			}
+			var more []Info
+			more, err = (&view{Queue: q, db: conn, queue: in, now: now.UnixMicro()}).describe(ctx, []string{in.row(key)})
+			found = append(found, more...)
+		}
+		return err
+	})
+	if err != nil || len(found) == 0 {
+		return Info{}, cmp.Or(err, fmt.Errorf("%w: %.100q of kind %q", ErrNotFound, key, kind))
+	}
+	// With both ordered and other requests, what is unfinished matters most.
+	urgency := func(i Info) int { return slices.Index([]State{Delayed, Waiting, Running, Dead}, i.State) }
+	return slices.MaxFunc(found, func(a, b Info) int { return cmp.Or(cmp.Compare(urgency(a), urgency(b)), a.Time.Compare(b.Time)) }), nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -38,7 +37,7 @@ type loop struct {
 
 	// These belong to the loop's goroutine.
 	poller
-	kinds   []*kind // the one whose turn it is first
+	roster
 	life    *life
 	trial   bool // a suspect is running
 	failure error
@@ -46,21 +45,6 @@ type loop struct {
 	unrecorded sync.Map // of the owners of this instance's attempts
 	mu         sync.Mutex
 	finished   []*attempt
-}
-
-// A kind is what the loop knows of one. It may be stale, which costs a wasted exchange
-// or a wait for the next poll.
-type kind struct {
-	*handler
-	queue   string
-	running int
-	ended   []*attempt // and yet to be recorded
-
-	from                 cursor
-	requested            bool  // it has requests to merge
-	due, suspectDue      int64 // of its first waiting task, and its first suspect
-	full                 bool  // the cluster limit was reached
-	exchanged, blockedTo time.Time
 }
 
 // Run runs tasks until ctx ends. It then starts no more, waits for those that are
@@ -150,7 +134,7 @@ func (l *loop) drain() {
 	for retry := (pause.Backoff{Max: time.Second}); ; {
 		err := l.round()
 		switch running := l.busy(); {
-		case !slices.ContainsFunc(l.kinds, func(k *kind) bool { return len(k.ended) > 0 }):
+		case !slices.ContainsFunc(lanesOf(l.awake), func(n *lane) bool { return len(n.ended) > 0 }):
 			if !running {
 				return
 			}
@@ -165,7 +149,7 @@ func (l *loop) drain() {
 }
 
 func (l *loop) busy() bool {
-	return slices.ContainsFunc(l.kinds, func(k *kind) bool { return k.running > 0 })
+	return slices.ContainsFunc(l.awake, func(k *kind) bool { return k.running > 0 })
 }
 
 // round does what there is to do now.
@@ -181,29 +165,14 @@ func (l *loop) round() (err error) {
 			return err
 		}
 	}
-	for _, k := range slices.Clone(l.kinds) {
-		if failure := l.serve(ctx, k); store.Is(failure, store.LockTimeout) {
-			k.blockedTo = time.Now().Add(maxIdle / 2) // by a frozen instance, so let the other kinds go on
+	for _, n := range lanesOf(l.awake) {
+		if failure := l.serve(ctx, n); store.Is(failure, store.LockTimeout) {
+			n.blockedTo = time.Now().Add(maxIdle / 2) // by a frozen instance, so let the other kinds go on
 		} else {
 			err = cmp.Or(err, failure)
 		}
 	}
 	return err
-}
-
-// learnKinds takes in the handlers that have been added.
-func (l *loop) learnKinds() {
-	l.Queue.mu.Lock()
-	handlers := l.handlers
-	l.Queue.mu.Unlock()
-	if len(handlers) == len(l.kinds) {
-		return
-	}
-	for _, name := range slices.Sorted(maps.Keys(handlers)) {
-		if !slices.ContainsFunc(l.kinds, func(k *kind) bool { return k.kind == name }) {
-			l.kinds = append(l.kinds, &kind{handler: handlers[name], queue: l.queueOf(name), due: never, suspectDue: never})
-		}
-	}
 }
 
 // collect frees the workers of attempts that have ended.
@@ -214,6 +183,7 @@ func (l *loop) collect() {
 	l.mu.Unlock()
 	for _, a := range finished {
 		a.of.running--
+		a.of.quick = a.took < quickRun
 		l.trial = l.trial && !a.suspect
 		if errors.Is(a.failure, work.ErrAbandoned) {
 			l.failure = cmp.Or(l.failure, a.failure)
@@ -224,119 +194,4 @@ func (l *loop) collect() {
 			a.of.ended = append(a.of.ended, a)
 		}
 	}
-}
-
-// nextExchange returns how long it is until the kind needs an exchange, as far as is known.
-func (l *loop) nextExchange(k *kind) time.Duration {
-	wait := pollInterval
-	switch capacity := l.capacity(k); {
-	case len(k.ended) > 0, k.requested && capacity > 0 && !k.full:
-		wait = 0
-	case k.requested:
-		wait = mergeGap - time.Since(k.exchanged)
-	case capacity > 0 && !k.full:
-		wait = time.Duration(min(l.firstDue(k)-l.now(), wait.Microseconds())) * time.Microsecond
-	}
-	return max(wait, time.Until(k.blockedTo))
-}
-
-func (l *loop) firstDue(k *kind) int64 {
-	if l.trial {
-		return k.due
-	}
-	return min(k.due, k.suspectDue)
-}
-
-func (l *loop) sleep() time.Duration {
-	wait := time.Until(l.pollAt)
-	for _, k := range l.kinds {
-		wait = min(wait, l.nextExchange(k))
-	}
-	return wait
-}
-
-// serve makes the kind's exchange if it needs one, and runs what that has started.
-func (l *loop) serve(ctx context.Context, k *kind) (err error) {
-	stopping := l.crew.Stopping.Err() != nil
-	if l.nextExchange(k) > 0 || stopping && len(k.ended) == 0 {
-		return nil
-	}
-	x := &exchange{queue: k.queue, changes: column[[]*change](k.ended, (*attempt).end)}
-	if !stopping {
-		if _, err := l.live(ctx); err != nil {
-			return err
-		}
-		capacity := min(l.capacity(k), maxSearch)
-		x.search = &search{handler: k.handler, from: k.from, requests: max(capacity, minSearch), capacity: capacity, nextOwner: l.life.nextOwner}
-		if !l.trial && capacity > 0 {
-			x.search.suspects = 1
-		}
-	}
-	if err := l.exchange(ctx, x); err != nil {
-		k.ended = append(k.ended, x.started...) // they may have been claimed, so the next exchange gives them back
-		return err
-	}
-
-	var left []*attempt
-	for i, a := range k.ended {
-		if x.changes[i].done {
-			l.unrecorded.Delete(a.owner)
-			if a.outcome != "" && !a.applied && l.life.holds(a.owner) {
-				a.outcome, a.failure = Succeeded, nil // nobody took it over, so its commit ended it, whatever the reply
-			}
-			l.report(a)
-		} else {
-			left = append(left, a)
-		}
-	}
-	if k.ended = left; x.search != nil {
-		l.learn(k, x)
-	}
-	for _, a := range x.started {
-		l.launch(k, a)
-	}
-	if len(x.started) > 0 {
-		l.kinds = append(slices.DeleteFunc(l.kinds, func(other *kind) bool { return other == k }), k)
-	}
-	return nil
-}
-
-// learn takes in what an exchange has seen of its kind.
-func (l *loop) learn(k *kind, x *exchange) {
-	l.setClock(x.now)
-	s := x.search
-	k.from, k.requested, k.full, k.exchanged = s.from, s.moreRequests, s.full, time.Now()
-	if !s.moreDue {
-		k.due = never // until the next poll, which follows soon
-	}
-	if s.suspects > 0 {
-		k.suspectDue = never
-	}
-	for _, st := range x.states {
-		if st.phase() == suspect {
-			k.suspectDue = min(k.suspectDue, st.due())
-		} else {
-			k.due, k.from.due = min(k.due, st.due()), min(k.from.due, st.due())
-		}
-	}
-	if len(x.started)+len(x.merged)+len(x.changes) > 0 || !s.full {
-		l.expectMore()
-	}
-}
-
-func (l *loop) launch(k *kind, a *attempt) {
-	k.running++
-	a.of, l.trial = k, l.trial || a.suspect
-	l.unrecorded.Store(a.owner, nil)
-	under := l.life
-	l.crew.Go(func() {
-		l.run(a, under)
-		l.mu.Lock()
-		l.finished = append(l.finished, a)
-		l.mu.Unlock()
-		select {
-		case l.ended <- struct{}{}:
-		default:
-		}
-	})
 }

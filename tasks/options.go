@@ -58,7 +58,7 @@ func WithGrace(d time.Duration) Option {
 	}
 }
 
-// WithDeadRetention sets how long a dead task is kept. The default is 30 days.
+// WithDeadRetention sets how long a dead task is kept, unless it is [Ordered]. The default is 30 days.
 func WithDeadRetention(d time.Duration) Option {
 	return func(c *config) error { c.keepDead = d; return checkDuration("the retention of dead tasks", d) }
 }
@@ -79,6 +79,7 @@ const (
 	TimedOut  Outcome = "timed_out"
 	Crashed   Outcome = "crashed" // it lost its process, its lease or its transaction
 	Stopped   Outcome = "stopped" // the grace period ran out, and another instance takes it over
+	Snoozed   Outcome = "snoozed" // it returned [Snooze]
 )
 
 // An Event describes an attempt that has ended.
@@ -139,13 +140,37 @@ func WithClusterLimit(n int) HandlerOption {
 	}
 }
 
+// WithRate lets at most n tasks of the kind start in any period of length per, on all
+// instances together, evenly spaced. Retries count too. A task that waits for its
+// turn occupies no worker. Give every instance the same rate.
+func WithRate(n int, per time.Duration) HandlerOption {
+	return func(h *handler) error {
+		if err := checkDuration("the period of the rate", per); err != nil {
+			return err
+		}
+		if n < 1 || int64(n) > per.Microseconds() {
+			return fmt.Errorf("a rate of %d in %v must be at least one, and at most a million a second", n, per)
+		}
+		h.rate = newRate(n, per)
+		return nil
+	}
+}
+
 // An EnqueueOption says when a request is to run. The database's clock decides.
 type EnqueueOption func(*timing) error
 
 type timing struct {
-	after time.Duration
-	at    int64
-	terms terms
+	after   time.Duration
+	at      int64
+	terms   terms
+	ordered bool
+}
+
+// Ordered merges nothing. Every such request of a key runs, one at a time, and one that is
+// made after another has committed runs after it. A request that is delayed, failing or dead
+// holds up the later ones of its key. A dead one is kept until it is retried or discarded.
+func Ordered() EnqueueOption {
+	return func(t *timing) error { t.ordered = true; return nil }
 }
 
 // After delays the run by d. If the key is already waiting, the earlier time stands.

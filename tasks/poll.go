@@ -27,8 +27,10 @@ const (
 	// rewindShare keeps polls from the very start of each index to a twentieth of the time.
 	// They are slow while an old snapshot keeps the entries of finished work.
 	rewindShare = 20
-	// pollKinds is the most kinds in one statement.
-	pollKinds = 128
+	// pollLanes is the most lanes in one statement.
+	pollLanes = 128
+	// fewKinds is as many as each poll asks about. With more, those that are idle are left to the rewinds.
+	fewKinds = 16
 )
 
 // A poller knows when to ask the database what there is to do.
@@ -36,11 +38,11 @@ type poller struct {
 	clock   int64 // the database's, as of clocked
 	clocked time.Time
 
-	polled, pollAt, rewindAt, takeOverAt time.Time
-	gap                                  time.Duration
-	queried                              time.Duration // the time that the last poll took in the server
-	takingOver                           atomic.Bool
-	othersRun                            bool // some task was running at the last poll
+	polled, polledAll, pollAt, rewindAt, takeOverAt time.Time
+	gap                                             time.Duration
+	queried                                         time.Duration // the time that the last rewind took in the server
+	takingOver                                      atomic.Bool
+	othersRun                                       bool // some task was running at the last poll
 }
 
 func (p *poller) setClock(now int64) { p.clock, p.clocked = now, time.Now() }
@@ -65,30 +67,50 @@ func (p *poller) pollSoon() {
 // poll finds the first request and the first waiting task of each kind.
 func (l *loop) poll(ctx context.Context) error {
 	l.learnKinds()
+	l.touched.Range(func(name, _ any) bool {
+		l.touched.Delete(name)
+		if k := l.kinds[name.(string)]; k != nil {
+			l.wakeKind(k)
+			k.lanes[0].exchanged = time.Now() // it stays awake, as the request may have yet to commit
+		}
+		return true
+	})
 	began := time.Now()
 	rewind := !began.Before(l.rewindAt)
-	l.othersRun = false
-	kinds := l.kinds
-	if len(kinds) == 0 { // missing tables are still to be reported
-		kinds = []*kind{{}}
+	everyKind := rewind || len(l.all) <= fewKinds || began.Sub(l.polledAll) >= pollInterval
+	lanes := lanesOf(l.awake)
+	if everyKind {
+		lanes = lanesOf(l.all)
 	}
-	for chunk := range slices.Chunk(kinds, pollKinds) {
-		if err := l.pollSome(ctx, chunk, rewind); err != nil {
+	if len(l.all) == 0 { // missing tables are still to be reported
+		lanes = []*lane{{}}
+	}
+	l.othersRun = false
+	var queried time.Duration
+	for chunk := range slices.Chunk(lanes, pollLanes) {
+		took, err := l.pollSome(ctx, chunk, rewind)
+		if err != nil {
 			return err
 		}
+		queried += took
 	}
-	if l.polled = time.Now(); rewind {
-		l.rewindAt = began.Add(rewindShare * l.queried)
+	l.polled = time.Now()
+	if rewind {
+		l.queried, l.rewindAt = queried, began.Add(rewindShare*queried)
+	}
+	if everyKind {
+		l.polledAll = l.polled
+		l.review(l.clock)
 	}
 	l.gap = max(l.gap, pollGap)
 	l.pollAt, l.gap = l.polled.Add(l.gap), min(3*l.gap, pollInterval)
 
 	if l.othersRun && !l.polled.Before(l.takeOverAt) && l.takingOver.CompareAndSwap(false, true) {
 		l.takeOverAt = l.polled.Add(max(min(l.ttl/8, pollInterval), rewindShare*l.queried))
-		kinds := slices.Clone(l.kinds)
+		queues := column[[]queue](lanesOf(l.all), func(n *lane) queue { return n.queue })
 		l.crew.Go(func() {
 			defer l.takingOver.Store(false)
-			if err := l.takeOver(l.crew.Stopping, kinds); err != nil && l.crew.Stopping.Err() == nil {
+			if err := l.takeOver(l.crew.Stopping, queues); err != nil && l.crew.Stopping.Err() == nil {
 				l.config.log().Warn("sqllock: the tasks of a dead instance could not be taken over yet", "error", err)
 			}
 		})
@@ -96,42 +118,43 @@ func (l *loop) poll(ctx context.Context) error {
 	return nil
 }
 
-func (l *loop) pollSome(ctx context.Context, kinds []*kind, rewind bool) error {
-	from := column[[]cursor](kinds, func(k *kind) cursor { return k.from })
+func (l *loop) pollSome(ctx context.Context, lanes []*lane, rewind bool) (took time.Duration, err error) {
+	from := column[[]cursor](lanes, func(n *lane) cursor { return n.from })
 	if rewind {
 		clear(from)
 	}
 	var now int64
 	var found string
-	err := l.store.Quick(ctx, func(conn *store.Conn) error {
-		defer func(began time.Time) { l.queried = time.Since(began) }(time.Now())
+	err = l.store.Quick(ctx, func(conn *store.Conn) error {
+		defer func(began time.Time) { took = time.Since(began) }(time.Now())
 		return conn.Query(ctx, heads, store.Into(&now, &found),
-			column[stmt.Bytes](kinds, func(k *kind) string { return k.queue }),
+			column[stmt.Bytes](lanes, func(n *lane) string { return n.queue.stored }),
 			column[stmt.Ints](from, func(c cursor) int64 { return c.request }),
 			column[stmt.Ints](from, func(c cursor) int64 { return c.due }), rewind)
 	})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	l.setClock(now)
-	// There are four numbers for each kind, and -1 stands for none.
+	// There are four numbers for each lane, and -1 stands for none.
 	fields := strings.Split(found, ",")
-	for i, k := range kinds {
+	for i, n := range lanes {
 		var first [4]int64
 		for j := range first {
 			if first[j], err = strconv.ParseInt(fields[4*i+j], 10, 64); err != nil {
-				return fmt.Errorf("sqllock: read the head of a task queue: %w", err)
+				return 0, fmt.Errorf("sqllock: read the head of a task queue: %w", err)
 			} else if first[j] < 0 {
 				first[j] = never
 			}
 		}
-		k.requested, k.due, k.suspectDue, k.full = first[0] != never, first[1], first[2], false
-		if l.othersRun = l.othersRun || first[3] != never; k.requested {
-			k.from.request = first[0]
+		n.requested, n.due, n.suspectDue, n.full = first[0] != never, first[1], first[2], false
+		if n.requested {
+			n.from.request = first[0]
 		}
-		k.from.due = min(k.due, now)
+		n.from.due, n.backlog = min(n.due, now), n.backlog && n.due <= now
+		l.othersRun = l.othersRun || first[3] != never
 	}
-	return nil
+	return took, nil
 }
 
 // listen wakes the loop when any process enqueues, where the server can tell it.

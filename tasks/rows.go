@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/stmt"
@@ -45,23 +46,23 @@ func (q *Queue) listSize() int {
 type view struct {
 	*Queue
 	db    store.Querier
-	queue string
+	queue queue
 	now   int64
 
 	states map[string]*state
 	merged []int64 // the requests
 	// partial holds the keys that may have more requests than were read.
 	partial map[string]bool
+	// served are the ordered requests that have left their line.
+	served []int64
+	// unreadable says, by key, what could not be read.
+	unreadable map[string]error
 }
 
 // load reads keys, which are sorted and distinct. Requests come first, so that a reader
 // without the kind's lock misses none that an exchange merges meanwhile.
 func (v *view) load(ctx context.Context, keys []string) error {
-	v.states, v.partial = make(map[string]*state, len(keys)), map[string]bool{}
-	all := make([]state, len(keys))
-	for i, key := range keys {
-		all[i].key, v.states[key] = key, &all[i]
-	}
+	v.prepare(keys)
 	for chunk := range slices.Chunk(keys, v.listSize()) {
 		requests, err := v.requests(ctx, chunk)
 		if err != nil {
@@ -78,6 +79,27 @@ func (v *view) load(ctx context.Context, keys []string) error {
 	return nil
 }
 
+func (v *view) prepare(keys []string) {
+	v.states, v.partial, v.unreadable = make(map[string]*state, len(keys)), map[string]bool{}, map[string]error{}
+	all, anonymous := make([]state, len(keys)), v.queue.row(generated)
+	for i, key := range keys {
+		all[i] = state{key: key, ordered: v.queue.ordered, anonymous: strings.HasPrefix(key, anonymous)}
+		v.states[key] = &all[i]
+	}
+}
+
+// runningAmong returns those of some rows, of either queue, that are running.
+func (v *view) runningAmong(ctx context.Context, rows []string) (found []string, err error) {
+	others := view{Queue: v.Queue, db: v.db, queue: v.queue}
+	others.prepare(rows)
+	for chunk := range slices.Chunk(rows, v.listSize()) {
+		if err := others.readStates(ctx, chunk); err != nil {
+			return nil, err
+		}
+	}
+	return slices.DeleteFunc(rows, func(row string) bool { return !others.states[row].wasRunning }), nil
+}
+
 func (v *view) readStates(ctx context.Context, keys []string) error {
 	var key, p, holder, encoded sql.RawBytes
 	var row state
@@ -86,10 +108,18 @@ func (v *view) readStates(ctx context.Context, keys []string) error {
 			return err
 		}
 		s := v.states[string(key)]
-		row.key, row.owner.holder, row.stored = s.key, string(holder), true
+		row.key, row.ordered, row.anonymous = s.key, s.ordered, s.anonymous
+		row.owner.holder, row.stored = string(holder), true
 		row.dead, row.wasRunning = phase(p) == dead, phase(p) == running
 		*s = row
-		return decode(encoded, &s.memo)
+		if err := decode(encoded, &s.memo); err != nil {
+			v.unreadable[s.key] = err
+			s.memo, s.changed = memo{Error: err.Error(), Transactional: s.wasRunning}, true
+			if !s.wasRunning && phase(p) != resting { // it keeps its payload, for Retry
+				s.dead, s.since = true, v.now
+			}
+		}
+		return nil
 	}, stmt.Bytes(keys))
 }
 
@@ -99,25 +129,42 @@ type keyedRequest struct {
 	of *state
 }
 
+// requests leaves out those that it cannot read, so they stay in the table.
 func (v *view) requests(ctx context.Context, keys []string) (found []keyedRequest, err error) {
-	var r request
-	var key, encoded sql.RawBytes
+	var read int
+	var last *state
 	found = make([]keyedRequest, 0, len(keys))
-	err = v.db.Query(ctx, readRequests, func(scan store.Scan) error {
-		r.terms = terms{}
-		if err := scan(&key, &r.id, (*string)(&r.action), &r.time, &r.start, &encoded, &r.size); err != nil {
-			return err
+	err = v.db.Query(ctx, readRequests, scanRequests(func(key []byte, r request, damage error) {
+		read, last = read+1, v.states[string(key)]
+		if damage != nil {
+			v.unreadable[last.key] = damage
+		} else {
+			found = append(found, keyedRequest{r, last})
 		}
-		err := decode(encoded, &r.terms)
-		found = append(found, keyedRequest{r, v.states[string(key)]})
-		return err
-	}, stmt.Bytes(keys), maxMerged)
-	if len(found) == maxMerged {
-		for _, later := range keys[slices.Index(keys, found[maxMerged-1].of.key):] {
+	}), stmt.Bytes(keys), maxMerged)
+	if read == maxMerged {
+		for _, later := range keys[slices.Index(keys, last.key):] {
 			v.partial[later] = true
 		}
 	}
 	return found, err
+}
+
+func scanRequests(each func(key []byte, r request, damage error)) func(store.Scan) error {
+	var r request
+	var key, encoded sql.RawBytes
+	return func(scan store.Scan) error {
+		r.terms = terms{}
+		if err := scan(&key, &r.id, (*string)(&r.action), &r.time, &r.start, &encoded, &r.size); err != nil {
+			return err
+		}
+		damage := decode(encoded, &r.terms)
+		if !slices.Contains([]action{enqueue, cancel, complete, line, ring}, r.action) {
+			damage = fmt.Errorf("sqllock: this release does not know the action %.20q", r.action)
+		}
+		each(key, r, damage)
+		return nil
+	}
 }
 
 func decode[T memo | terms](encoded []byte, into *T) error {
@@ -149,7 +196,7 @@ func (v *view) save(ctx context.Context, keys []string) error {
 		}
 	}
 	for rows := range slices.Chunk(kept, v.listSize()) {
-		_, err := v.db.Exec(ctx, saveStates, []byte(v.queue),
+		_, err := v.db.Exec(ctx, saveStates, []byte(v.queue.stored),
 			column[stmt.Bytes](rows, func(s *state) string { return s.key }),
 			column[stmt.Texts](rows, func(s *state) string { return string(s.phase()) }),
 			column[stmt.Ints](rows, (*state).time),
@@ -159,7 +206,7 @@ func (v *view) save(ctx context.Context, keys []string) error {
 			column[stmt.Ints](rows, func(s *state) int64 { return int64(s.attempt) }),
 			column[stmt.Bytes](rows, func(s *state) string { return s.encode() }),
 			column[stmt.Ints](rows, func(s *state) int64 { return s.size }),
-			column[stmt.Ints](rows, func(s *state) int64 { return s.source }))
+			column[stmt.Ints](rows, func(s *state) int64 { return s.source }), []byte(v.queue.source()))
 		if err != nil {
 			return err
 		}
@@ -169,8 +216,15 @@ func (v *view) save(ctx context.Context, keys []string) error {
 			return err
 		}
 	}
-	for ids := range slices.Chunk(v.merged, v.listSize()) {
-		if _, err := v.db.Exec(ctx, deleteRequests, []byte(v.queue), stmt.Ints(ids)); err != nil {
+	if err := v.deleteRequests(ctx, v.queue.source(), v.served); err != nil {
+		return err
+	}
+	return v.deleteRequests(ctx, v.queue.stored, v.merged)
+}
+
+func (v *view) deleteRequests(ctx context.Context, from string, all []int64) error {
+	for ids := range slices.Chunk(all, v.listSize()) {
+		if _, err := v.db.Exec(ctx, deleteRequests, []byte(from), stmt.Ints(ids)); err != nil {
 			return err
 		}
 	}
@@ -186,8 +240,11 @@ func (s *state) time() int64 {
 }
 
 func (m *memo) encode() string {
-	if *m == (memo{}) {
+	switch *m { // as most are
+	case memo{}:
 		return "{}"
+	case memo{Ended: Done}:
+		return `{"ended":"done"}`
 	}
 	text, _ := json.Marshal(m) // numbers and a string cannot fail
 	return string(text)

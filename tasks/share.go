@@ -1,6 +1,9 @@
 package tasks
 
 import (
+	"slices"
+	"time"
+
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/work"
 )
@@ -13,31 +16,59 @@ func (q *Queue) transactions() int {
 	return work.NewWorkers(q.store, q.config.workers).Limit(true)
 }
 
-// capacity returns how many more tasks of a kind may start.
-func (l *loop) capacity(k *kind) int {
+// quickRun is how soon a task must end for its kind to count as quick.
+const quickRun = 100 * time.Millisecond
+
+// capacity returns how many more tasks of a lane may start. While some kind is idle, the last
+// worker is kept from a backlog that is not known to be quick. alone means that it is that one.
+func (l *loop) capacity(n *lane) (capacity int, alone bool) {
 	transactions := l.transactions()
 	var all, transactional []use
 	var mine use
 	now := l.now()
-	for _, other := range l.kinds {
-		u := use{running: other.running}
-		if !other.full && (other.requested || l.firstDue(other) <= now) {
+	hungry := func(n *lane) bool { return !n.full && (n.requested || l.firstDue(n) <= now) }
+	for _, k := range l.awake {
+		u := use{running: k.running}
+		if hungry(k.lanes[0]) || hungry(k.lanes[1]) {
 			u.wanted = l.config.workers
 		}
-		if other.inTx != nil {
+		if k.inTx != nil {
 			u.wanted = min(u.wanted, transactions)
 		}
-		if other == k {
+		switch {
+		case k == n.kind:
 			mine = u
-		} else if all = append(all, u); other.inTx != nil {
-			transactional = append(transactional, u)
+		case k.inTx != nil:
+			all, transactional = append(all, u), append(transactional, u)
+		default:
+			all = append(all, u)
 		}
 	}
-	capacity := share(l.config.workers, mine, all)
-	if k.inTx != nil {
-		capacity = min(capacity, share(transactions, mine, transactional))
+	all = withIdle(all, len(l.all)-1, l.config.workers)
+	capacity, alone = share(l.config.workers, mine, all), isLast(l.config.workers, mine, all)
+	if n.inTx != nil {
+		transactional = withIdle(transactional, l.transactional-1, transactions)
+		capacity, alone = min(capacity, share(transactions, mine, transactional)), alone || isLast(transactions, mine, transactional)
 	}
-	return capacity
+	alone = alone && !n.quick && capacity > 0
+	if alone && n.backlog {
+		return 0, false
+	}
+	return capacity, alone
+}
+
+// withIdle adds the kinds that are not awake, as far as they count for a share of limit.
+func withIdle(awake []use, kinds, limit int) []use {
+	return append(awake, make([]use, min(kinds-len(awake), limit/4+1))...)
+}
+
+// isLast reports whether only one worker is free, and is being kept for an idle kind.
+func isLast(limit int, mine use, others []use) bool {
+	free := limit - mine.running
+	for _, o := range others {
+		free -= o.running
+	}
+	return limit > 1 && free == 1 && slices.Contains(others, use{})
 }
 
 // A use is a kind's call on some workers.

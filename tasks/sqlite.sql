@@ -12,17 +12,22 @@ SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000, CONCAT_WS(',',
     COALESCE((SELECT MIN(due_time) FROM sqllock_tasks WHERE queue = :queues AND state = 'suspect'), -1),
     CASE WHEN :rewind THEN COALESCE((SELECT MIN(due_time) FROM sqllock_tasks WHERE queue = :queues AND state = 'running'), -1) ELSE -1 END/*]*/);
 
--- name: candidates(queue, request_id, requests, due_time, tasks, suspects)
+-- name: candidates(queue, request_id, requests, due_time, tasks, suspects, overdue, twin)
 SELECT 'clock', X'', CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000
 UNION ALL
 SELECT * FROM (SELECT 'request', task_key, id FROM sqllock_task_requests
                WHERE queue = :queue AND id >= :request_id ORDER BY id LIMIT :requests) AS requested
 UNION ALL
 SELECT * FROM (SELECT 'waiting', task_key, due_time FROM sqllock_tasks WHERE queue = :queue AND state = 'waiting'
-                 AND due_time BETWEEN :due_time AND CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000 ORDER BY due_time LIMIT :tasks) AS due
+                 AND due_time BETWEEN :due_time AND CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000 ORDER BY due_time, expire_time LIMIT :tasks) AS due
 UNION ALL
 SELECT * FROM (SELECT 'suspect', task_key, due_time FROM sqllock_tasks
-               WHERE queue = :queue AND state = 'suspect' ORDER BY due_time LIMIT :suspects) AS suspects;
+               WHERE queue = :queue AND state = 'suspect' ORDER BY due_time LIMIT :suspects) AS suspects
+UNION ALL
+SELECT * FROM (SELECT 'overdue', task_key, 0 FROM sqllock_task_requests WHERE action = 'enqueue' AND queue = :queue
+                 AND start_time <= CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000 ORDER BY start_time, id LIMIT :overdue) AS overdue
+UNION ALL
+SELECT * FROM (SELECT 'twin', task_key, 0 FROM sqllock_tasks WHERE queue = :twin AND state = 'running' LIMIT 1) AS twin;
 
 -- name: read_states(keys)
 SELECT task_key, state, due_time, holder, claim, attempt, memo, size FROM sqllock_tasks WHERE task_key IN (/*[*/:keys/*]*/);
@@ -31,10 +36,18 @@ SELECT task_key, state, due_time, holder, claim, attempt, memo, size FROM sqlloc
 SELECT task_key, id, action, request_time, start_time, terms, COALESCE(LENGTH(payload), 0) FROM sqllock_task_requests
 WHERE task_key IN (/*[*/:keys/*]*/) ORDER BY task_key, id LIMIT :size;
 
+-- name: first_in_line(keys, after)
+-- One SELECT for each key. The comma between repetitions follows task_key, and the last SELECT only ends the union.
+SELECT task_key, /*[*/id, action, request_time, start_time, terms, size
+FROM (SELECT task_key, id, action, request_time, start_time, terms, COALESCE(LENGTH(payload), 0) AS size
+      FROM sqllock_task_requests WHERE task_key = :keys AND id > :after ORDER BY id LIMIT 1) AS head
+UNION ALL
+SELECT task_key/*]*/, id, action, request_time, start_time, terms, 0 FROM sqllock_task_requests WHERE 1 = 0;
+
 -- name: read_payloads(keys)
 SELECT task_key, payload FROM sqllock_tasks WHERE task_key IN (/*[*/:keys/*]*/);
 
--- name: save_states(queue, keys, states, times, expiries, holders, claims, attempts, memos, sizes, sources)
+-- name: save_states(queue, keys, states, times, expiries, holders, claims, attempts, memos, sizes, sources, source_queue)
 -- A row keeps its payload unless source is a request's id, or size is zero.
 INSERT INTO sqllock_tasks (task_key, queue, state, due_time, expire_time, holder, claim, attempt, memo, size, payload)
 VALUES /*[*/(:keys, :queue, :states, :times, :expiries, COALESCE(:holders, X''), :claims, :attempts, :memos, :sizes,

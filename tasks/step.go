@@ -24,30 +24,33 @@ func (q *Queue) step(ctx context.Context) (next time.Time, err error) {
 	if err := l.poll(ctx); err != nil {
 		return next, err
 	}
-	first := int64(never)
-	for _, k := range l.kinds {
-		if first = min(first, k.due, k.suspectDue); k.requested || l.othersRun {
-			first = l.clock
-		}
-	}
-	switch {
-	case first == never:
-		return next, nil
-	case first > l.clock:
-		return time.UnixMicro(first), nil
-	case l.othersRun:
+	if l.othersRun {
 		_ = pause.For(ctx, pollGap)
 	}
-	for _, k := range l.kinds {
-		if k.requested || l.firstDue(k) <= l.clock {
-			err = l.serve(ctx, k)
-			break
+	first := int64(never)
+	for _, n := range lanesOf(l.all) {
+		if n.requested || l.firstDue(n) <= l.clock {
+			if err = l.serve(ctx, n); err != nil || n.progressed {
+				first = l.clock
+				break
+			}
+		}
+		if !n.paused {
+			first = min(first, l.firstDue(n))
 		}
 	}
-	for l.collect(); l.busy(); l.collect() { // without the grace period, which stopping would begin
+	if l.othersRun {
+		first = l.clock
+	}
+	l.collect()
+	for l.busy() { // without the grace period, which stopping would begin
 		<-l.ended
+		l.collect()
 	}
 	l.crew.Stop(nil)
 	l.drain()
-	return time.UnixMicro(l.clock), err
+	if first == never {
+		return next, err
+	}
+	return time.UnixMicro(max(first, l.clock)), err
 }

@@ -4,7 +4,7 @@
 // After a request commits, a run of its key starts that can see everything that the
 // request's transaction wrote. A key never runs twice at once. Requests for a key that
 // is waiting merge into one run, with the latest payload, and any number that arrive
-// during a run cause exactly one more.
+// during a run cause exactly one more. With [Ordered], nothing merges.
 //
 // Any process enqueues. Those that call [Queue.Handle] and [Queue.Run] do the work.
 package tasks
@@ -17,15 +17,14 @@ import (
 	"maps"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/sqllock/sqllock/internal/background"
 	"github.com/sqllock/sqllock/internal/batch"
-	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/internal/trouble"
 	"github.com/sqllock/sqllock/internal/work"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
@@ -54,7 +53,9 @@ type Queue struct {
 	ttl       time.Duration
 	config    config
 	inserts   batch.Batcher[[]insertion]
-	notified  atomic.Int64  // when other instances were last told of a request, in Unix nanoseconds
+	notifier  notifier
+	troubles  trouble.Reporter
+	touched   sync.Map      // the kinds that this queue has made requests for, since Run last polled
 	wake      chan struct{} // tells Run that there may be requests
 
 	mu       sync.Mutex
@@ -70,6 +71,7 @@ type handler struct {
 	timeout time.Duration
 	retries work.Retries
 	limit   int // across the cluster, or zero
+	rate    rate
 }
 
 // New returns a queue that keeps its tasks in db. It has the namespace and the TTL of
@@ -142,18 +144,6 @@ func checkKind(kind string) error {
 	}
 	return nil
 }
-
-// generated starts the key that a request without one is given.
-const generated = keys.Reserved + "task:"
-
-// queueOf spells a kind as the tables have it.
-func (q *Queue) queueOf(kind string) string { return keys.Within(q.namespace, kind) }
-
-// rowKey spells a task's key as the tables have it.
-func rowKey(queue, key string) string { return keys.Child(queue, keys.Task, key) }
-
-// keyOf undoes rowKey.
-func keyOf(queue, row string) string { return row[len(rowKey(queue, "")):] }
 
 func (q *Queue) nudge() {
 	select {

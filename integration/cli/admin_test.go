@@ -118,7 +118,7 @@ func TestMigrateDoctorAndReap(t *testing.T) {
 			status := decode[map[string]int](h, "migrate", "status")
 			require.Equal(t, status["latest"], status["version"])
 
-			want := map[string]admin.Level{}
+			want := map[string]admin.Level{"stored data": admin.Good}
 			for check := range strings.FieldsSeq("version durability replica pooler settings schema rights uniquekey forupdate advisory txlock") {
 				want[check] = admin.Good
 			}

@@ -93,7 +93,7 @@ func TestWhatAnInstanceCannotReadIsReported(t *testing.T) {
 		in.start()
 		await.Value(t, healthy)
 		await.Until(t, "the doctor names both", func() bool {
-			findings, err := admin.Inspect(t.Context(), in.Handle)
+			findings, err := admin.Inspect(t.Context(), in.Client.Handle)
 			require.NoError(t, err)
 			text := fmt.Sprint(slices.DeleteFunc(findings, func(f admin.Finding) bool { return f.Level != admin.Bad }))
 			return strings.Contains(text, `job "tenant"`) && strings.Contains(text, "unknown time zone") && strings.Contains(text, "other/0")

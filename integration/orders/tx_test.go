@@ -137,7 +137,7 @@ func TestKeysExpireAndAreReaped(t *testing.T) {
 	each(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		s.mustOrder(withKey("kept"))
-		require.InDelta(t, time.Now().Add(24*time.Hour).UnixMicro(), s.client.Int(t, "SELECT expire_time FROM sqllock_requests"), 60e6)
+		require.InDelta(t, time.Now().Add(7*24*time.Hour).UnixMicro(), s.client.Int(t, "SELECT expire_time FROM sqllock_requests"), 60e6)
 		brief := idempotency.WithRetention(50 * time.Millisecond)
 		s.mustOrder(request, brief)
 		require.Eventually(t, func() bool { // with or without the reaper

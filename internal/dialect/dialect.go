@@ -40,6 +40,8 @@ const (
 	Schemas
 	// Functions means that the migrations create stored functions.
 	Functions
+	// Sequences means that a table's next id is kept apart from its rows.
+	Sequences
 	// DriverPrepares means that the driver has its own cache of prepared statements.
 	DriverPrepares
 	// ConvertsParameters means that the server takes every parameter for text, and
@@ -83,7 +85,7 @@ var dialects = map[Dialect]struct {
 	name  string
 	facts Fact
 }{
-	Postgres: {"postgres", Sessions | Arrays | TransactionalDDL | Schemas | Functions | DriverPrepares | ErrorsAbort | LockTable | PredicateLocks |
+	Postgres: {"postgres", Sessions | Arrays | TransactionalDDL | Schemas | Functions | Sequences | DriverPrepares | ErrorsAbort | LockTable | PredicateLocks |
 		Notifications | Vacuum},
 	MySQL: {"mysql", Sessions | InsertID | SessionLimits | NamedLocks | DirtyReads | SilentSnapshots | ReadsMayLock | GapLocks |
 		Clusters | Binlog | ConvertsParameters | PacketLimit},

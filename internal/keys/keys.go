@@ -100,9 +100,11 @@ const (
 	Note        Tag = 'h' // who holds a session lock
 	Task        Tag = 'k' // a task's key, after its kind
 	Leader      Tag = 'l' // a leader's name
+	Ordered     Tag = 'o' // the queue of a kind's ordered tasks
 	Ticket      Tag = 'q' // a waiter
 	Reader      Tag = 'r' // a shared holder
 	Run         Tag = 't' // a record in a job's history
+	Line        Tag = 'w' // the ordered requests that wait for their turn
 )
 
 // Encode spells key in namespace.

@@ -25,16 +25,18 @@ type rule struct {
 var moreRules embed.FS
 
 var (
-	written    = slices.Concat(stmt.Read(reaping.Files), readMoreRules())
+	written    = readRules()
 	finders    = slices.DeleteFunc(slices.Clone(written), func(s *stmt.Statement) bool { return !strings.HasPrefix(s.Name(), "expired_") })
 	anyExpired = finders.AnyRows()
 	rules      = loadRules()
 	tableName  = regexp.MustCompile(`sqllock_\w+`)
 )
 
-func readMoreRules() stmt.Set {
+func readRules() stmt.Set {
 	folder, _ := fs.Sub(moreRules, "rules") // the name is valid
-	return stmt.Read(folder)
+	more := stmt.Read(folder)
+	kept := slices.DeleteFunc(stmt.Read(reaping.Files), func(s *stmt.Statement) bool { return more.Named(s.Name()) != nil })
+	return append(kept, more...)
 }
 
 func loadRules() map[dialect.Dialect][]rule {

@@ -24,11 +24,12 @@ const (
 	TimedOut
 	Crashed    // it lost its process, its lock or its transaction
 	Stopped    // a shutdown's grace period ran out
+	Snoozed    // it asked to run later
 	NotStarted // the user's function was never called, so it is no attempt
 )
 
 // outcomes name the results in spans, as the records of jobs and tasks do.
-var outcomes = [...]string{Succeeded: "succeeded", Failed: "failed", TimedOut: "timed_out", Crashed: "crashed", Stopped: "stopped", NotStarted: "not_started"}
+var outcomes = [...]string{Succeeded: "succeeded", Failed: "failed", TimedOut: "timed_out", Crashed: "crashed", Stopped: "stopped", Snoozed: "snoozed", NotStarted: "not_started"}
 
 var (
 	// ErrAbandoned means that work was still running long after it was asked to stop.
@@ -49,6 +50,8 @@ type Attempt struct {
 	// then waited for no longer than Patience.
 	Abandon  <-chan struct{}
 	Patience time.Duration
+	// Postpones, if set, reports whether an error only asks for a later run.
+	Postpones func(error) bool
 	// Tracer, if set, is given Span for the call.
 	Tracer tracing.Tracer
 	Span   tracing.Span
@@ -80,7 +83,13 @@ func (a Attempt) Call(ctx context.Context, fn func(context.Context) error) (Resu
 		if a.Tracer != nil {
 			var end func(string, error)
 			traced, end = a.Tracer.Start(ctx, a.Span)
-			defer spans.End(&err, func(err error) { end(outcomes[a.classify(ctx, err)], err) })
+			defer spans.End(&err, func(err error) {
+				result := a.classify(ctx, err)
+				if result == Snoozed {
+					err = nil
+				}
+				end(outcomes[result], err)
+			})
 		}
 		err = fn(traced)
 	}()
@@ -103,6 +112,8 @@ func (a Attempt) classify(ctx context.Context, err error) Result {
 		return Succeeded
 	case errors.Is(err, txn.ErrNotStarted):
 		return NotStarted
+	case a.Postpones != nil && a.Postpones(err):
+		return Snoozed
 	case errors.Is(context.Cause(ctx), errTimeout):
 		return TimedOut
 	case a.Working.Err() != nil:

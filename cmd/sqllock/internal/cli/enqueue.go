@@ -12,6 +12,7 @@ import (
 type enqueueFlags struct {
 	payload, file, at                     string
 	after, quiet, maxWait, throttle, once seconds
+	ordered                               bool
 	given                                 func(flag string) bool
 }
 
@@ -36,6 +37,7 @@ func (a *app) enqueueCommand() *cobra.Command {
 	flags.Var(&f.maxWait, "debounce-max", "with --debounce: run at the latest this long after the first request")
 	flags.Var(&f.throttle, "throttle", "start the key's runs at least this far apart")
 	flags.Var(&f.once, "once", "after the run succeeds, drop the key's requests for this long")
+	flags.BoolVar(&f.ordered, "ordered", false, "merge with nothing, and run after the key's earlier ordered requests")
 	cmd.MarkFlagsMutuallyExclusive("payload", "payload-file")
 	cmd.MarkFlagsMutuallyExclusive("after", "at")
 	cmd.MarkFlagsRequiredTogether("debounce", "debounce-max")
@@ -77,6 +79,9 @@ func (f *enqueueFlags) timing() ([]tasks.EnqueueOption, error) {
 	}
 	if f.given("once") {
 		opts = append(opts, tasks.Once(f.once.Duration))
+	}
+	if f.ordered {
+		opts = append(opts, tasks.Ordered())
 	}
 	return opts, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -26,7 +27,7 @@ func (a *app) withQueue(fn func(context.Context, *tasks.Queue, []string) error) 
 		if err != nil {
 			return err
 		}
-		if err = fn(ctx, q, args); errors.Is(err, tasks.ErrInvalid) || errors.Is(err, tasks.ErrNotDead) {
+		if err = fn(ctx, q, args); errors.Is(err, tasks.ErrInvalid) || errors.Is(err, tasks.ErrNotDead) || errors.Is(err, tasks.ErrNotFound) {
 			return exit{exitUsage, err}
 		}
 		return err
@@ -37,22 +38,75 @@ func (a *app) tasksCommand() *cobra.Command {
 	var limit int32
 	cmd := &cobra.Command{
 		Use:     "tasks",
-		Short:   "Count and list one-off tasks, and enqueue, cancel, retry or discard them",
+		Short:   "Count and list one-off tasks, and enqueue, cancel, pause, retry or discard them",
 		Example: "  sqllock tasks\n  sqllock tasks list --state dead\n  sqllock tasks retry KIND KEY",
 		Args:    cobra.NoArgs,
 		RunE:    a.withQueue(func(ctx context.Context, q *tasks.Queue, _ []string) error { return a.countTasks(ctx, q, int(limit)) }),
 	}
 	cmd.Flags().Int32VarP(&limit, "limit", "n", 100_000, "count at most `n` tasks of each kind in each state")
-	control := func(use, short string, do func(*tasks.Queue, context.Context, string, string) error) *cobra.Command {
-		return &cobra.Command{Use: use + " KIND KEY", Short: short, Args: cobra.ExactArgs(2),
-			RunE: a.withQueue(func(ctx context.Context, q *tasks.Queue, args []string) error { return do(q, ctx, args[0], args[1]) })}
+	ofKind := func(use, short string, do func(*tasks.Queue, context.Context, string) error) *cobra.Command {
+		return &cobra.Command{Use: use + " KIND", Short: short, Args: cobra.ExactArgs(1),
+			RunE: a.withQueue(func(ctx context.Context, q *tasks.Queue, args []string) error { return do(q, ctx, args[0]) })}
 	}
 	cmd.AddCommand(a.listTasksCommand(), a.enqueueCommand(),
-		control("retry", "Have a dead task run again, with its payload and all its retries", (*tasks.Queue).Retry),
-		control("discard", "Delete a dead task", (*tasks.Queue).Discard),
-		control("cancel", "Drop what has not started for a key, including retries; a running attempt goes on", (*tasks.Queue).Cancel),
+		a.deadCommand("retry", "retried", "Have a dead task run again, with its payload and all its retries",
+			(*tasks.Queue).Retry, (*tasks.Queue).RetryIf, (*tasks.Queue).RetryAll),
+		a.deadCommand("discard", "discarded", "Delete a dead task",
+			(*tasks.Queue).Discard, (*tasks.Queue).DiscardIf, (*tasks.Queue).DiscardAll),
+		ofKind("pause", "Keep every instance from starting tasks of a kind", (*tasks.Queue).Pause),
+		ofKind("resume", "Undo pause", (*tasks.Queue).Resume),
+		&cobra.Command{
+			Use: "cancel KIND KEY", Short: "Drop what has not started for a key, including retries; a running attempt goes on", Args: cobra.ExactArgs(2),
+			RunE: a.withQueue(func(ctx context.Context, q *tasks.Queue, args []string) error { return q.Cancel(ctx, args[0], args[1]) }),
+		},
+		&cobra.Command{
+			Use: "get KIND KEY", Short: "Say what became of a key", Args: cobra.ExactArgs(2),
+			RunE: a.withQueue(func(ctx context.Context, q *tasks.Queue, args []string) error {
+				info, err := q.Get(ctx, args[0], args[1])
+				if err != nil {
+					return err
+				}
+				return a.showTasks([]tasks.Info{info})
+			}),
+		},
 	)
 	return a.withJSON(cmd)
+}
+
+// deadCommand acts on one dead task, or on all of a kind.
+func (a *app) deadCommand(name, done, short string,
+	one func(*tasks.Queue, context.Context, string, string) error,
+	oneIf func(*tasks.Queue, context.Context, tasks.Info) error,
+	every func(*tasks.Queue, context.Context, string, ...tasks.Bound) (int, error),
+) *cobra.Command {
+	var all bool
+	var died string
+	cmd := &cobra.Command{Use: name + " KIND {KEY | --all}", Short: short, Args: cobra.RangeArgs(1, 2)}
+	cmd.Flags().BoolVar(&all, "all", false, name+" every dead task of the kind")
+	cmd.Flags().StringVar(&died, "if-time", "", "only if the task's `time` is still this one, from tasks list --json; with --all, only those up to it")
+	cmd.RunE = a.withQueue(func(ctx context.Context, q *tasks.Queue, args []string) error {
+		if all == (len(args) == 2) {
+			return usage("want either a key or --all")
+		}
+		var bounds []tasks.Bound
+		if cmd.Flags().Changed("if-time") {
+			t, err := time.Parse(time.RFC3339Nano, died)
+			if err != nil {
+				return usage("--if-time %q is not a time with its zone, such as 2027-01-01T00:00:00.123456Z", died)
+			}
+			if !all {
+				return oneIf(q, ctx, tasks.Info{Kind: args[0], Key: args[1], Time: t})
+			}
+			bounds = append(bounds, tasks.DiedBy(t))
+		}
+		if !all {
+			return one(q, ctx, args[0], args[1])
+		}
+		n, err := every(q, ctx, args[0], bounds...)
+		_, printing := fmt.Println(n, done)
+		return errors.Join(err, printing)
+	})
+	return cmd
 }
 
 func (a *app) countTasks(ctx context.Context, q *tasks.Queue, limit int) error {
@@ -64,6 +118,7 @@ func (a *app) countTasks(ctx context.Context, q *tasks.Queue, limit int) error {
 		Dead    int     `json:"dead"`
 		Capped  bool    `json:"capped"`
 		Oldest  float64 `json:"oldest_seconds"`
+		Paused  bool    `json:"paused"`
 	}
 	counts, err := q.Counts(ctx, limit)
 	if err != nil {
@@ -71,17 +126,21 @@ func (a *app) countTasks(ctx context.Context, q *tasks.Queue, limit int) error {
 	}
 	rows := make([]row, len(counts))
 	for i, c := range counts {
-		rows[i] = row{c.Kind, c.Waiting, c.Delayed, c.Running, c.Dead, c.Capped, c.Oldest.Seconds()}
+		rows[i] = row{c.Kind, c.Waiting, c.Delayed, c.Running, c.Dead, c.Capped, c.Oldest.Seconds(), c.Paused}
 	}
 	return show(a, rows, "KIND,WAITING,DELAYED,RUNNING,DEAD,OLDEST,NOTE", func(r row) []string {
-		var oldest, note string
+		var oldest string
+		var notes []string
+		if r.Paused {
+			notes = append(notes, "paused")
+		}
 		if r.Waiting > 0 {
 			oldest = span(r.Oldest)
 		}
 		if r.Capped {
-			note = "there are more; raise --limit"
+			notes = append(notes, "there are more; raise --limit")
 		}
-		return []string{r.Kind, fmt.Sprint(r.Waiting), fmt.Sprint(r.Delayed), fmt.Sprint(r.Running), fmt.Sprint(r.Dead), oldest, note}
+		return []string{r.Kind, fmt.Sprint(r.Waiting), fmt.Sprint(r.Delayed), fmt.Sprint(r.Running), fmt.Sprint(r.Dead), oldest, strings.Join(notes, "; ")}
 	})
 }
 
@@ -111,6 +170,19 @@ func (a *app) listTasksCommand() *cobra.Command {
 }
 
 func (a *app) listTasks(ctx context.Context, q *tasks.Queue, query tasks.Query, states []string) error {
+	var all []tasks.Info
+	for _, state := range states {
+		query.State = tasks.State(state)
+		list, err := q.List(ctx, query)
+		if err != nil {
+			return err
+		}
+		all = append(all, list...)
+	}
+	return a.showTasks(all)
+}
+
+func (a *app) showTasks(list []tasks.Info) error {
 	type row struct {
 		Kind     string    `json:"kind"`
 		Key      string    `json:"key"`
@@ -121,15 +193,8 @@ func (a *app) listTasks(ctx context.Context, q *tasks.Queue, query tasks.Query, 
 		Error    string    `json:"error,omitempty"`
 	}
 	var rows []row
-	for _, state := range states {
-		query.State = tasks.State(state)
-		list, err := q.List(ctx, query)
-		if err != nil {
-			return err
-		}
-		for _, t := range list {
-			rows = append(rows, row{t.Kind, t.Key, exactBytes(t.Key), string(t.State), t.Time, t.Attempts, redact(t.Error)})
-		}
+	for _, t := range list {
+		rows = append(rows, row{t.Kind, t.Key, exactBytes(t.Key), string(t.State), t.Time, t.Attempts, redact(t.Error)})
 	}
 	return show(a, rows, "KIND,KEY,STATE,TIME,ATTEMPTS,ERROR", func(r row) []string {
 		return []string{r.Kind, r.Key, r.State, clock(r.Time), fmt.Sprint(r.Attempts), r.Error}

@@ -1,0 +1,1 @@
+DROP INDEX IF EXISTS sqllock_tasks_order;

@@ -1,0 +1,1 @@
+DROP INDEX IF EXISTS sqllock_task_requests_due;
