@@ -54,5 +54,5 @@ func TestExpectTaskStartsCountersAtZero(t *testing.T) {
 	for _, f := range families {
 		series[f.GetName()] = len(f.GetMetric())
 	}
-	require.Subset(t, series, map[string]int{"sqllock_task_runs_total": 5, "sqllock_task_deaths_total": 1})
+	require.Subset(t, series, map[string]int{"sqllock_task_runs_total": 6, "sqllock_task_deaths_total": 1})
 }

@@ -67,7 +67,9 @@ func load(ctx context.Context, db database, targets []string, buyers int) error 
 func submit(ctx context.Context, client *http.Client, targets []string, buyer int) (a answer, err error) {
 	for start := time.Now(); ; a.retries++ {
 		a.status, a.body, err = post(ctx, client, targets[rand.N(len(targets))], buyer)
-		if a.took = time.Since(start); err == nil && a.status != http.StatusConflict && a.status < http.StatusInternalServerError {
+		a.took = time.Since(start)
+		passing := a.status == http.StatusConflict || a.status == http.StatusTooManyRequests || a.status >= http.StatusInternalServerError
+		if err == nil && !passing {
 			return a, nil
 		}
 		if a.took > 2*time.Minute || ctx.Err() != nil {

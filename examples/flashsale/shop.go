@@ -11,12 +11,14 @@ import (
 
 	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/ratelimit"
 )
 
 // A shop is one instance of the service.
 type shop struct {
 	*sqllock.Client
 	db            database
+	buyers        *ratelimit.Limiter
 	opens, closes int64 // Unix seconds
 	// soldOut spares the stock rows the crowd. Stock never comes back, so it is never stale.
 	soldOut atomic.Bool
@@ -30,6 +32,9 @@ func newShop(ctx context.Context, db database, settings settings) (s *shop, err 
 	if err != nil {
 		return nil, err
 	}
+	if s.buyers, err = ratelimit.New(db.handle, "buyers", 20, 10*time.Second, ratelimit.WithNamespace("flashsale")); err != nil {
+		return nil, err
+	}
 	if err = s.Lock(ctx, "set-up", func(ctx context.Context) error { return db.setUp(ctx, settings) }); err != nil {
 		return nil, err
 	}
@@ -41,7 +46,7 @@ func newShop(ctx context.Context, db database, settings settings) (s *shop, err 
 
 func (s *shop) serve(ctx context.Context, listener net.Listener) error {
 	mux := http.NewServeMux()
-	mux.Handle("POST /orders", s.Requests.TxMiddleware(scope)(http.HandlerFunc(s.placeOrder)))
+	mux.Handle("POST /orders", s.limit(s.Requests.TxMiddleware(scope)(http.HandlerFunc(s.placeOrder))))
 	mux.HandleFunc("GET /orders/mine", s.showOrder)
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second}
 

@@ -223,6 +223,9 @@ func (h *history) effectsOnce() (wrong []string) {
 		if len(ids) > 1 {
 			wrong = append(wrong, fmt.Sprintf("effect twice: %v by %v", key, ids))
 		}
+		if key[0] == overtook {
+			wrong = append(wrong, fmt.Sprintf("out of order: %s ran before %v", key[1], ids))
+		}
 	}
 	for _, e := range h.returns("order", "charge") {
 		// A key is in use for a second, and one from before a failover may be replayed after it.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -46,6 +47,7 @@ func (w *worker) startQueue() (err error) {
 		err = w.queue.HandleTx("tx-task", w.runTxTask, retries)
 	}
 	err = cmp.Or(err, w.queue.Handle("task", w.runTask, retries))
+	err = cmp.Or(err, w.queue.HandleTx(orderedKind, w.runOrdered, retries, tasks.WithRate(100, time.Second)))
 	err = cmp.Or(err, w.queue.HandleTx("tangle-task", func(ctx context.Context, tx *sql.Tx, task tasks.Task) error {
 		seed, _ := strconv.Atoi(string(task.Payload))
 		return w.untangle(ctx, tx, seed)
@@ -67,15 +69,60 @@ func (w *worker) enqueue(kind string) step {
 			req.Key = fmt.Sprint(now() / int64(time.Second))
 		}
 		e.Workload = "enqueue" // only a run counts as progress
-		return w.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
-			if err := w.queue.EnqueueIn(ctx, tx, req); err != nil {
-				return err
-			}
-			w.pause(w.Hold) // so that requests commit out of order
-			_, err := tx.ExecContext(ctx, w.db.SQL("INSERT INTO unseen VALUES (?, ?)"), e.ID, req.Key)
+		if err := w.request(ctx, e.ID, req); err != nil || kind != "task" {
 			return err
-		})
+		}
+		return w.enqueueOrdered(ctx)
 	}
+}
+
+func (w *worker) request(ctx context.Context, id string, req tasks.Request, opts ...tasks.EnqueueOption) error {
+	return w.transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
+		if err := w.queue.EnqueueIn(ctx, tx, req, opts...); err != nil {
+			return err
+		}
+		w.pause(w.Hold) // so that requests commit out of order
+		_, err := tx.ExecContext(ctx, w.db.SQL("INSERT INTO unseen VALUES (?, ?)"), id, req.Key)
+		return err
+	})
+}
+
+// orderedKind has one key, of the same name. A payload is the request's id, and then
+// those of the requests that had committed before it was made.
+const orderedKind = "ordered-task"
+
+func (w *worker) enqueueOrdered(ctx context.Context) error {
+	earlier, err := column(ctx, w.db.DB, w.db.SQL("SELECT id FROM unseen WHERE name = ?"), orderedKind)
+	if err != nil {
+		return err
+	}
+	id := rand.Text()
+	req := tasks.Request{Kind: orderedKind, Key: orderedKind, Payload: []byte(id + " " + strings.Join(earlier, " "))}
+	if id[0] >= 'E' {
+		return w.request(ctx, id, req, tasks.Ordered())
+	}
+	return cmp.Or(w.queue.Pause(ctx, orderedKind), w.request(ctx, id, req, tasks.Ordered()), w.queue.Resume(ctx, orderedKind))
+}
+
+// overtook is the effect of an ordered task that ran before an earlier one.
+const overtook = "overtook"
+
+func (w *worker) runOrdered(ctx context.Context, tx *sql.Tx, task tasks.Task) error {
+	ids := strings.Fields(string(task.Payload))
+	if task.Attempt == 1 && ids[0][1] < 'E' {
+		return tasks.Snooze(10 * time.Millisecond)
+	}
+	for _, id := range ids[1:] {
+		var waiting int
+		if err := tx.QueryRowContext(ctx, w.db.SQL("SELECT count(*) FROM unseen WHERE id = ?"), id).Scan(&waiting); err != nil {
+			return err
+		}
+		if waiting > 0 {
+			return w.effect(ctx, tx, overtook, ids[0], id)
+		}
+	}
+	task.Key = ids[0]
+	return w.runTxTask(ctx, tx, task)
 }
 
 func (w *worker) runTxTask(ctx context.Context, tx *sql.Tx, task tasks.Task) error {
@@ -180,6 +227,9 @@ func (c *cell) unseenRequests(limit time.Duration) (unseen []string, err error) 
 			unseen = ids
 		}
 		unseen = slices.DeleteFunc(unseen, func(id string) bool { return !slices.Contains(ids, id) })
+		if err := q.Resume(ctx, orderedKind); err != nil { // a fault may have come between Pause and Resume
+			return err
+		}
 		dead, err := q.List(ctx, tasks.Query{State: tasks.Dead})
 		for _, task := range dead {
 			c.t.Logf("retrying %+v: %v", task, q.Retry(ctx, task.Kind, task.Key))

@@ -47,6 +47,9 @@ func awaitCount(t *testing.T, q *tasks.Queue, want ...tasks.Count) {
 	await.Until(t, "the counts are as wanted", func() bool {
 		counts, err := q.Counts(t.Context(), 100)
 		require.NoError(t, err)
+		for i := range counts {
+			counts[i].Oldest = 0
+		}
 		return assert.ObjectsAreEqual(want, counts)
 	})
 }
@@ -149,4 +152,28 @@ func TestTasksRefusals(t *testing.T) {
 	bare := newHost(t, target.Empty(t, target.Pair{Strategy: "uniquekey", Kind: target.SQLite}))
 	bare.run(69, "tasks").prints("migrat")
 	bare.run(69, "tasks", "enqueue", "mail").prints("migrat")
+}
+
+func TestAKindIsPausedAndMendedInBulk(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres, target.SQLite), func(t *testing.T, tg target.Target) {
+		h := newHost(t, tg)
+		h.run(0, "tasks", "pause", "mail")
+		h.run(0, "tasks", "enqueue", "mail", "a")
+		h.run(0, "tasks", "enqueue", "mail", "b", "--ordered")
+		h.run(0, "tasks", "enqueue", "mail", "b", "--ordered")
+		h.run(0, "tasks").prints("paused")
+		h.run(0, "tasks", "resume", "mail")
+		q, _ := workOn(t, tg, errors.New("out of paper"))
+		awaitCount(t, q, tasks.Count{Kind: "mail", Waiting: 1, Dead: 2})
+
+		h.run(0, "tasks", "pause", "mail")
+		dead := decode[[]taskRow](h, "tasks", "get", "mail", "a")[0]
+		require.Equal(t, "dead", dead.State)
+		h.run(64, "tasks", "get", "mail", "unknown")
+		h.run(64, "tasks", "retry", "mail")
+		h.run(64, "tasks", "discard", "mail", "a", "--if-time", dead.Time.Add(-time.Microsecond).Format(time.RFC3339Nano))
+		h.run(0, "tasks", "discard", "mail", "a", "--if-time", dead.Time.Format(time.RFC3339Nano))
+		h.run(0, "tasks", "retry", "mail", "--all").prints("1 retried")
+		require.Equal(t, []taskCount{{Kind: "mail", Waiting: 2}}, decode[[]taskCount](h, "tasks"))
+	})
 }

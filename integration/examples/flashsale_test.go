@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/child"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
@@ -74,6 +75,9 @@ func TestFlashSaleRules(t *testing.T) {
 
 	_, url = serve(t, flashsale, "-db", fresh(), "-items", "2")
 	require.Equal(t, []int{202, 403, 202, 410, 202}, []int{order(t, url, "1", "a"), order(t, url, "1", "b"), order(t, url, "2", "a"), order(t, url, "3", "a"), order(t, url, "1", "a")})
+
+	await.Until(t, "an eager buyer is turned away", func() bool { return order(t, url, "2", "a") == http.StatusTooManyRequests })
+	require.Equal(t, http.StatusGone, order(t, url, "4", "a"), "each buyer has a limit of their own")
 
 	out, err := exec.Command(flashsale, "-load", "-buyers", "50", "-items", "10").CombinedOutput()
 	require.NoError(t, err, "%s", out)

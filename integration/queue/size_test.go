@@ -120,6 +120,9 @@ func TestTheReaperLeavesOnlyWhatIsStillOfUse(t *testing.T) {
 			await.Value(t, events)
 		}
 		stop()
+		// Get remembers a key that is done for a day longer.
+		const day = int64(24 * time.Hour / time.Microsecond)
+		in.client.MustExec(t, "UPDATE sqllock_tasks SET expire_time = expire_time - ? WHERE state = 'resting'", day)
 		await.Until(t, "the rows to be reaped", func() bool {
 			_, err := reaper.Once(t.Context(), in.client.Handle)
 			require.NoError(t, err)

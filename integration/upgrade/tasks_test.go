@@ -48,6 +48,16 @@ func TestTasksAreReadBackAndShared(t *testing.T) {
 		today.do("stop-work")
 		today.do("enqueue", "rollback", "rollback")
 		s.awaitEffects("rollback", 1)
+
+		// The released worker leaves ordered requests alone.
+		for _, step := range []string{"ordered1", "ordered2", "ordered3"} {
+			today.do("enqueue-ordered", "customer", step)
+		}
+		today.do("enqueue", "afterwards", "afterwards")
+		s.awaitEffects("afterwards", 1)
+		require.Zero(t, s.effects("ordered%"))
+		s.start(current).do("work")
+		s.awaitEffects("ordered%", 3)
 		restarted.do("stop-work")
 		s.requireNothingRanTwice()
 		require.Zero(t, s.effects("postponed"))

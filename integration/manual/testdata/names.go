@@ -23,6 +23,7 @@ import (
 	"github.com/sqllock/sqllock/election"
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/lock"
+	_ "github.com/sqllock/sqllock/ratelimit"
 	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/tasks"
