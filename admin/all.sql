@@ -7,10 +7,9 @@ INSERT INTO @table SELECT * FROM @table WHERE 1 = 0;
 UPDATE @table SET @key = @key WHERE 1 = 0;
 DELETE FROM @table WHERE 1 = 0;
 
--- name: keys_containing(from, before, now, skip, text, size)
+-- name: keys_from(from, before, now, size)
 SELECT lock_key, holder FROM sqllock_locks
 WHERE lock_key >= :from AND lock_key < :before AND expire_time > :now
-  AND (instr(substr(lock_key, :skip), :text) > 0 OR instr(holder, :text) > 0)
 ORDER BY lock_key LIMIT :size;
 
 -- name: oldest_keys(from, before, now, reserved, namespaced, size)

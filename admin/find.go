@@ -16,9 +16,9 @@ import (
 )
 
 var (
-	keysContaining = statement("keys_containing")
-	oldestKeys     = statement("oldest_keys")
-	rowsInRanges   = statement("rows_in_ranges")
+	keysFrom     = statement("keys_from")
+	oldestKeys   = statement("oldest_keys")
+	rowsInRanges = statement("rows_in_ranges")
 )
 
 // MaxPage is the most keys that Find and LongestHeld return at once.
@@ -28,7 +28,7 @@ const MaxPage = 1000
 type Query struct {
 	// Namespace is empty for every namespace.
 	Namespace string
-	// Contains is looked for in keys and in holders, byte for byte.
+	// Contains is looked for in keys and in holders. Case and surrounding spaces are ignored.
 	Contains string
 	// From is empty for the first page, and otherwise what Find returned as next.
 	From string
@@ -41,18 +41,15 @@ type Query struct {
 // forupdate or advisory lock that has been held for less than 200 ms.
 func Find(ctx context.Context, db *sqldb.DB, q Query) (locks []Lock, next string, err error) {
 	limit := cmp.Or(q.Limit, 100)
-	first, before, prefix := bounds(q.Namespace)
+	first, before := bounds(q.Namespace)
+	search := keys.NewSearch(q.Contains)
 	locks, err = readPage(ctx, store.Of(db), limit, func(c *store.Conn, now int64) (page []string, _ error) {
 		next = ""
 		for from, size := max(first, q.From), 2*limit; ; size = min(4*size, 10_000) {
-			rows, err := readKeys(ctx, c, keysContaining, []byte(from), []byte(before), now, len(prefix)+1, []byte(q.Contains), size)
+			rows, err := readKeys(ctx, c, keysFrom, []byte(from), []byte(before), now, size)
 			for _, row := range rows {
-				key, held := heldKey(row.Key)
-				if _, waited := waitedFor(row); waited { // its holder is a waiter, and a txlock may have the key
-					held, row.Holder = true, ""
-				}
-				// The database has also looked in what follows the key.
-				if !held || slices.Contains(page, key) || !strings.Contains(key[len(prefix):], q.Contains) && !strings.Contains(row.Holder, q.Contains) {
+				key, found := matches(row, search)
+				if !found || slices.Contains(page, key) {
 					continue
 				}
 				if len(page) == limit {
@@ -68,6 +65,19 @@ func Find(ctx context.Context, db *sqldb.DB, q Query) (locks []Lock, next string
 		}
 	})
 	return locks, next, err
+}
+
+// matches reports whether a row can stand for a holder that is being searched for, and returns its encoded key.
+func matches(row leases.Row, search keys.Search) (key string, found bool) {
+	if !search.In(row.Key) && !search.In(row.Holder) && !strings.Contains(string(search), "\x00") {
+		return "", false // which spares decoding most rows
+	}
+	key, held := heldKey(row.Key)
+	_, name := keys.Decode(key)
+	if _, waited := waitedFor(row); waited { // its holder is a waiter, and a txlock may have the key
+		return key, search.In(name)
+	}
+	return key, held && (search.In(name) || search.In(row.Holder))
 }
 
 // LongestHeld returns the holders of the n keys that have been held longest, the longest
@@ -98,7 +108,7 @@ func LongestHeld(ctx context.Context, db *sqldb.DB, namespace string, n int) ([]
 // oldest returns the n encoded keys with the oldest rows that can stand for a holder, and up to n
 // that have been waited for, which a txlock may have.
 func oldest(ctx context.Context, c *store.Conn, namespace string, now int64, n int) ([]string, error) {
-	from, before, _ := bounds(namespace)
+	from, before := bounds(namespace)
 	// The prefix counts only where a key starts: a note can have it further on, in its mark.
 	reserved, namespaced := []byte(keys.Reserved), []byte(keys.Within("", keys.Reserved))
 	for size := 4 * n; ; size *= 16 { // again if most rows were waiters or readers
@@ -138,13 +148,13 @@ func Holders(ctx context.Context, db *sqldb.DB, namespace, key string) ([]Lock, 
 	})
 }
 
-// bounds returns the range of a namespace's rows, and what they all start with.
-func bounds(namespace string) (from, before, prefix string) {
+// bounds returns the range of a namespace's rows.
+func bounds(namespace string) (from, before string) {
 	if namespace == "" {
-		return "\x00", strings.Repeat("\xff", driver.MaxKeyLen+1), ""
+		return "\x00", strings.Repeat("\xff", driver.MaxKeyLen+1)
 	}
 	low, high := keys.Namespace(namespace)
-	return string(low), string(high), string(low)
+	return string(low), string(high)
 }
 
 // heldKey returns the encoded key that a row belongs to, and whether the row can stand for a holder.

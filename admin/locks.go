@@ -6,7 +6,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"embed"
+	"encoding/hex"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -59,8 +62,13 @@ type Lock struct {
 	Waiters int
 	// Evicted means that Release has been called, and the holder has yet to let go.
 	Evicted bool
+	// Version is the same for all the holders of a key, and changes when one comes, goes
+	// or is evicted. It is for [Eviction.IfVersion].
+	Version string
 
 	row leases.Row
+	// grant tells this hold from any other.
+	grant string
 	// unproven means that the key is held, but perhaps no longer by Session.
 	unproven bool
 }
@@ -95,7 +103,7 @@ func list(ctx context.Context, db *sqldb.DB, after, before []byte) ([]Lock, erro
 func locksIn(ctx context.Context, s *store.Store, rows map[string]leases.Row) (locks []Lock, err error) {
 	waiters := map[[2]string]int{}
 	for _, row := range rows {
-		l := Lock{Strategy: "uniquekey", Mode: Exclusive, Holder: row.Holder, HeldFor: row.Age(), row: row}
+		l := Lock{Strategy: "uniquekey", Mode: Exclusive, Holder: row.Holder, HeldFor: row.Age(), row: row, grant: fmt.Sprintf("%q %q", row.Key, row.Owner)}
 		l.Namespace, l.Key = keys.Decode(row.Key)
 		switch _, tag, _ := keys.Parent(row.Key); tag {
 		case keys.Ticket:
@@ -131,7 +139,26 @@ func locksIn(ctx context.Context, s *store.Store, rows map[string]leases.Row) (l
 	slices.SortFunc(locks, func(a, b Lock) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Key, b.Key), cmp.Compare(b.HeldFor, a.HeldFor))
 	})
-	return withoutSuperseded(locks), nil
+	locks = withoutSuperseded(locks)
+	setVersions(locks)
+	return locks, nil
+}
+
+func setVersions(locks []Lock) {
+	grants := map[[2]string][]string{}
+	for _, l := range locks {
+		id := [2]string{l.Namespace, l.Key}
+		grants[id] = append(grants[id], l.grant)
+	}
+	versions := map[[2]string]string{}
+	for id, all := range grants {
+		slices.Sort(all)
+		sum := sha256.Sum256([]byte(strings.Join(all, "\n")))
+		versions[id] = hex.EncodeToString(sum[:8])
+	}
+	for i, l := range locks {
+		locks[i].Version = versions[[2]string{l.Namespace, l.Key}]
+	}
 }
 
 // readNote reports whether the server agrees with a note, which outlives a holder that dies.
@@ -143,6 +170,7 @@ func (l *Lock) readNote(ctx context.Context, s *store.Store) (held bool, err err
 	}
 	l.Strategy, l.Session, l.HeldFor = note.Strategy, note.Session, l.row.Age()+keys.NoteDelay
 	l.unproven = note.Strategy == "forupdate" && s.Dialect().Has(dialect.NamedLocks) && !note.Marked()
+	l.grant += fmt.Sprint(" ", l.row.Acquired) // a session's mark outlasts one hold
 	named := key
 	if _, tag, _ := keys.Parent(key); tag == keys.Permit {
 		l.Mode = Permit

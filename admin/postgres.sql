@@ -22,12 +22,6 @@ WHERE (proname LIKE 'sqllock%' AND pg_function_is_visible(oid)
   AND NOT has_function_privilege(oid, 'EXECUTE')
 ORDER BY 1;
 
--- name: keys_containing(from, before, now, skip, text, size)
-SELECT lock_key, holder FROM sqllock_locks
-WHERE lock_key >= :from AND lock_key < :before AND expire_time > :now
-  AND (position(:text::bytea IN substr(lock_key, :skip::int)) > 0 OR position(:text::bytea IN convert_to(holder, 'UTF8')) > 0)
-ORDER BY lock_key LIMIT :size;
-
 -- name: oldest_keys(from, before, now, reserved, namespaced, size)
 SELECT lock_key, holder FROM sqllock_locks
 WHERE lock_key >= :from AND lock_key < :before AND expire_time > :now AND expire_time < 9223372036854775807

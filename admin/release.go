@@ -17,12 +17,17 @@ var evict = statement("evict")
 // have gone on to other work.
 var ErrNeedsForce = errors.New("sqllock: the holder's session may hold other keys, which would be lost too")
 
+// ErrChanged is Release's refusal when the key's holders are not those of [Eviction.IfVersion].
+var ErrChanged = errors.New("sqllock: the key's holders have changed since they were listed")
+
 // An Eviction names the key to release.
 type Eviction struct {
 	Namespace, Key string
 	// Force allows the session of an advisory holder or of a txlock to be ended, and on MySQL that of a
 	// forupdate holder of the first release, which cannot be verified.
 	Force bool
+	// IfVersion, unless empty, is the [Lock.Version] that the key must still have.
+	IfVersion string
 }
 
 // NeedsForce reports whether Release refuses this holder without [Eviction.Force].
@@ -42,6 +47,9 @@ func Release(ctx context.Context, db *sqldb.DB, e Eviction) ([]Lock, error) {
 	holders = slices.DeleteFunc(holders, func(l Lock) bool { return l.Namespace != e.Namespace || l.Key != e.Key })
 	if err != nil {
 		return nil, err
+	}
+	if e.IfVersion != "" && (len(holders) == 0 || holders[0].Version != e.IfVersion) {
+		return nil, ErrChanged
 	}
 	if !e.Force && slices.ContainsFunc(holders, Lock.NeedsForce) {
 		return nil, ErrNeedsForce

@@ -38,7 +38,7 @@ func txlocksIn(ctx context.Context, s *store.Store, rows map[string]leases.Row, 
 		if h.Session == 0 {
 			continue
 		}
-		l := Lock{Strategy: fencerow.Txlock, Mode: Exclusive, Holder: h.Client, HeldFor: cmp.Or(h.Age, row.Age()), Session: h.Session, row: row, unproven: true}
+		l := Lock{Strategy: fencerow.Txlock, Mode: Exclusive, Holder: h.Client, HeldFor: cmp.Or(h.Age, row.Age()), Session: h.Session, row: row, grant: h.Transaction, unproven: true}
 		l.Namespace, l.Key = keys.Decode(key)
 		if row.Age() <= l.HeldFor {
 			l.Waiters = 1
@@ -62,5 +62,5 @@ func (l Lock) stillHeld(ctx context.Context, s *store.Store) (bool, error) {
 		return l.readNote(ctx, s)
 	}
 	h, err := txlockOn(ctx, s, keys.Encode(l.Namespace, l.Key))
-	return h.Session == l.Session, err
+	return h.Transaction == l.grant, err
 }

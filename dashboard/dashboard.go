@@ -174,7 +174,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) show(w http.ResponseWriter, r *http.Request, v *view, s screen) {
 	v.Title, v.Tab, v.Live = s.title, s.tab, true
 	err := h.pages.take(r.Context(), func(ctx context.Context, rd *reader) (err error) {
-		if v.Namespaces, err = rd.namespaces(ctx); err != nil {
+		if v.Namespaces, err = rd.namespaces(ctx, v.Namespace()); err != nil {
+			return err
+		}
+		if v.controls, err = rd.in(v.Namespace()); err != nil {
 			return err
 		}
 		return s.load(ctx, rd, v)
@@ -183,6 +186,11 @@ func (h *handler) show(w http.ResponseWriter, r *http.Request, v *view, s screen
 		h.fail(w, v, err)
 		return
 	}
+	if v.pastTheEnd() { // an empty page would look like an empty list
+		redirect(w, v.With("from", "", "kinds", ""))
+		return
+	}
+	v.Done = takeNotice(w, r, v)
 	h.render(w, http.StatusOK, strings.ToLower(s.title), v)
 }
 

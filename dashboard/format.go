@@ -42,6 +42,11 @@ func clip(text string) string {
 	return text
 }
 
+// labelled is the layout of every time that is shown.
+const labelled = time.DateTime + " MST"
+
+func clock(t time.Time) string { return t.UTC().Format(labelled) }
+
 // span gives a duration in its two largest units.
 func span(d time.Duration) string {
 	const day = 24 * time.Hour
@@ -107,6 +112,9 @@ var statuses = map[string]status{
 	"pending":   {"Pending", "…", "busy"},
 	"running":   {"Running", "▸", "busy"},
 	"overdue":   {"Overdue", "!", "warn"},
+	"gone":      {"Instance gone", "!", "bad"},
+	"done":      {"Done", "✓", "good"},
+	"cancelled": {"Cancelled", "–", "quiet"},
 	"new":       {"No runs", "–", "quiet"},
 	"waiting":   {"Waiting", "…", "busy"},
 	"delayed":   {"Delayed", "»", "quiet"},

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -20,38 +21,35 @@ var errNoJob = refusal{http.StatusNotFound, "There is no such job", "It may have
 
 type jobRow struct {
 	scheduler.Job
-	Status string
+	Status  string
+	Overdue bool
 	// Strip is the recent records, the oldest first.
 	Strip []scheduler.Record
 }
 
 func newJobRow(j scheduler.Job, now time.Time) jobRow {
-	row := jobRow{Job: j, Status: "new", Strip: slices.Clone(j.Recent)}
+	row := jobRow{Job: j, Strip: slices.Clone(j.Recent)}
 	row.Spec = strings.TrimPrefix(j.Spec, "CRON_TZ=UTC ")
 	slices.Reverse(row.Strip)
+	// A live run records each tick that it outlasts as skipped.
+	row.Overdue = !j.Paused && !j.Next.IsZero() && now.Sub(j.Next) >= overdueAfter
 	switch {
-	// A live run records each tick that it outlasts as skipped. One whose instance has died
-	// stays open until another instance notices, and there may be no other.
-	case !j.Paused && !j.Next.IsZero() && now.Sub(j.Next) >= overdueAfter:
+	case j.Abandoned:
+		row.Status = "gone"
+	case row.Overdue:
 		row.Status = "overdue"
 	case slices.ContainsFunc(j.Open, func(r scheduler.Record) bool { return r.Outcome == scheduler.Running }):
 		row.Status = "running"
-	case j.Paused:
-		row.Status = "paused"
 	default:
-		// Ticks that were skipped or paused say nothing of the job's health.
-		if i := slices.IndexFunc(j.Recent, func(r scheduler.Record) bool { return r.Outcome != scheduler.Skipped && r.Outcome != scheduler.Paused }); i >= 0 {
-			row.Status = string(j.Recent[i].Outcome)
-		}
+		row.Status = cmp.Or(string(j.Latest.Outcome), "new")
 	}
 	return row
 }
 
-func loadJobs(ctx context.Context, rd *reader, v *view) error {
-	c, err := rd.in(v.Namespace())
-	if err != nil {
-		return err
-	}
+// Clock gives a tick in the job's zone.
+func (j jobRow) Clock(t time.Time) string { return t.In(j.Location).Format("Mon " + labelled) }
+
+func loadJobs(ctx context.Context, _ *reader, v *view) error {
 	q := scheduler.JobQuery{From: v.Get("from"), Contains: v.Get("q"), Limit: pageSize + 1, Recent: stripLength}
 	switch v.Get("show") {
 	case "":
@@ -59,17 +57,19 @@ func loadJobs(ctx context.Context, rd *reader, v *view) error {
 		q.Paused = true
 	case "overdue":
 		q.Overdue = overdueAfter
+	case "running":
+		q.Running = true
 	case "failed":
-		return loadFailedJobs(ctx, c.jobs, v)
+		return loadFailedJobs(ctx, v.jobs, v)
 	default:
-		return badAddress(`The parameter "show" must be failed, overdue or paused.`)
+		return badAddress(`The parameter "show" must be failed, overdue, running or paused.`)
 	}
-	jobs, err := c.jobs.Find(ctx, q)
+	jobs, err := v.jobs.Find(ctx, q)
 	if len(jobs) > pageSize {
 		jobs, v.Next = jobs[:pageSize], v.With("from", jobs[pageSize].Name)
 	}
 	for _, j := range jobs {
-		if row := newJobRow(j, v.Now); q.Overdue == 0 || row.Status == "overdue" {
+		if row := newJobRow(j, v.Now); q.Overdue == 0 || row.Overdue {
 			v.Jobs = append(v.Jobs, row)
 		}
 	}
@@ -82,22 +82,15 @@ type jobPage struct {
 	Plots   []plot
 }
 
-func loadJob(ctx context.Context, rd *reader, v *view) error {
-	c, err := rd.in(v.Namespace())
+func loadJob(ctx context.Context, _ *reader, v *view) error {
+	before, err := moment(v.query, "from")
 	if err != nil {
 		return err
 	}
-	before, err := v.moment("from")
-	if err != nil {
+	if err := v.findJob(ctx); err != nil {
 		return err
 	}
-	jobs, err := c.jobs.Find(ctx, scheduler.JobQuery{Names: []string{v.Get("name")}, Recent: stripLength})
-	if err != nil {
-		return err
-	} else if len(jobs) == 0 {
-		return errNoJob
-	}
-	history, err := c.jobs.History(ctx, scheduler.Query{Job: jobs[0].Name, Before: before, Limit: pageSize + 1})
+	history, err := v.jobs.History(ctx, scheduler.Query{Job: v.Job.Name, Before: before, Limit: pageSize + 1})
 	if len(history) > pageSize {
 		// A page ends between two ticks, unless the attempts at one fill it.
 		end := slices.IndexFunc(history, func(r scheduler.Record) bool { return r.Tick.Equal(history[pageSize].Tick) })
@@ -106,6 +99,15 @@ func loadJob(ctx context.Context, rd *reader, v *view) error {
 		}
 		history, v.Next = history[:end], v.With("from", exact(history[end-1].Tick))
 	}
-	v.Title, v.Job = clip(label(jobs[0].Name)), &jobPage{newJobRow(jobs[0], v.Now), history, plots(history)}
+	v.Title, v.Job.History, v.Job.Plots = clip(label(v.Job.Name)), history, plots(history)
 	return err
+}
+
+func (v *view) findJob(ctx context.Context) error {
+	jobs, err := v.jobs.Find(ctx, scheduler.JobQuery{Names: []string{v.Get("name")}, Recent: stripLength})
+	if len(jobs) == 0 {
+		return cmp.Or[error](err, errNoJob)
+	}
+	v.Job = &jobPage{jobRow: newJobRow(jobs[0], v.Now)}
+	return nil
 }

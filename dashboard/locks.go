@@ -18,6 +18,11 @@ type lockRow struct {
 }
 
 func loadLocks(ctx context.Context, rd *reader, v *view) error {
+	if key := v.Get("key"); key != "" {
+		locks, err := admin.Holders(ctx, rd.db, v.Namespace(), key)
+		v.Locks = lockRows(locks)
+		return err
+	}
 	locks, next, err := admin.Find(ctx, rd.db, admin.Query{Namespace: v.Namespace(), Contains: v.Get("q"), From: v.Get("from"), Limit: pageSize})
 	if v.Locks = lockRows(locks); next != "" {
 		v.Next = v.With("from", next)
@@ -25,11 +30,18 @@ func loadLocks(ctx context.Context, rd *reader, v *view) error {
 	return err
 }
 
-// loadHolders reads what the confirmation of a release shows.
-func loadHolders(ctx context.Context, rd *reader, v *view) error {
-	locks, err := admin.Holders(ctx, rd.db, v.Namespace(), v.Get("key"))
-	v.Locks, v.NeedsForce = lockRows(locks), slices.ContainsFunc(locks, admin.Lock.NeedsForce)
+func describeHolders(ctx context.Context, c *change) error {
+	locks, err := admin.Holders(ctx, c.db, c.Namespace(), c.Get("key"))
+	c.Locks, c.NeedsForce = lockRows(locks), slices.ContainsFunc(locks, admin.Lock.NeedsForce)
+	if slices.ContainsFunc(locks, func(l admin.Lock) bool { return !l.Evicted }) {
+		c.Seen = locks[0].Version
+	}
 	return err
+}
+
+func release(ctx context.Context, c *change) (string, error) {
+	_, err := admin.Release(ctx, c.db, admin.Eviction{Namespace: c.Namespace(), Key: c.Get("key"), Force: c.Form.Has("force"), IfVersion: c.Seen})
+	return "the lock " + c.named("key") + " was taken from its holders.", err
 }
 
 func lockRows(locks []admin.Lock) (rows []lockRow) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/admin"
+	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/tasks"
 )
@@ -13,16 +14,19 @@ import (
 const (
 	// overviewRows is how many of each sort are listed. The rest are a link away.
 	overviewRows = 5
+	// maxRunning is how many running jobs are checked for their instance.
+	maxRunning = 1000
 	// recoveredFor is how long a failure is shown after the job has succeeded again.
 	recoveredFor = 24 * time.Hour
 )
 
 type overview struct {
-	Tiles   []tile
-	Calm    bool
-	Failed  []scheduler.Failure
-	Overdue []jobRow
-	Kinds   []kindRow // with dead tasks, or falling behind
+	Tiles     []tile
+	Calm      bool
+	Failed    []scheduler.Failure
+	Overdue   []jobRow
+	Abandoned []jobRow
+	Kinds     []kindRow // that need attention
 	// Elsewhere are the namespaces that the tiles leave out. With Unlisted, there may be more.
 	Elsewhere []string
 	Unlisted  bool
@@ -35,22 +39,20 @@ type tile struct {
 }
 
 func loadOverview(ctx context.Context, rd *reader, v *view) error {
-	c, err := rd.in(v.Namespace())
+	o := &overview{Unlisted: len(v.Namespaces) == maxNamespaces}
+	o.Elsewhere = slices.DeleteFunc(append([]string{""}, v.Namespaces...), func(name string) bool { return name == v.Namespace() })
+	if err := o.readJobs(ctx, v.jobs, v); err != nil {
+		return err
+	}
+	if err := o.readTasks(ctx, v.tasks, v); err != nil {
+		return err
+	}
+	requests, err := readRequests(ctx, rd.db, v.Namespace())
 	if err != nil {
 		return err
 	}
-	o := &overview{Unlisted: len(v.Namespaces) == maxNamespaces}
-	o.Elsewhere = slices.DeleteFunc(append([]string{""}, v.Namespaces...), func(name string) bool { return name == v.Namespace() })
-	if err := o.readJobs(ctx, c.jobs, v); err != nil {
-		return err
-	}
-	if err := o.readTasks(ctx, c.tasks, v); err != nil {
-		return err
-	}
-	if v.Requests, err = readRequests(ctx, rd, v.Namespace()); err != nil {
-		return err
-	}
-	v.Requests.Unknown = first(v.Requests.Unknown)
+	requests.List = first(slices.DeleteFunc(requests.List, func(u idempotency.Unsettled) bool { return u.Running }))
+	v.Requests = requests
 	o.Tiles = append(o.Tiles, tile{"Unknown outcomes", "unknown", v.Link("requests"), v.Requests.Total})
 
 	locks, err := admin.LongestHeld(ctx, rd.db, v.Namespace(), overviewRows)
@@ -77,25 +79,43 @@ func (o *overview) readJobs(ctx context.Context, s *scheduler.Scheduler, v *view
 	late, err := s.Find(ctx, scheduler.JobQuery{Overdue: overdueAfter, Limit: pageSize + 1})
 	late, next = page(late, 0)
 	for _, j := range late {
-		if row := newJobRow(j, v.Now); row.Status == "overdue" {
+		if row := newJobRow(j, v.Now); row.Overdue {
 			o.Overdue = append(o.Overdue, row)
 		}
 	}
 	o.Tiles = append(o.Tiles, tile{"Overdue jobs", "overdue", v.Link("jobs", "show", "overdue"), count{len(o.Overdue), next != ""}})
 	o.Failed, o.Overdue = first(failures), first(o.Overdue)
+	if err != nil {
+		return err
+	}
+
+	running, err := s.Find(ctx, scheduler.JobQuery{Running: true, Limit: maxRunning})
+	for _, j := range running {
+		if j.Abandoned {
+			o.Abandoned = append(o.Abandoned, newJobRow(j, v.Now))
+		}
+	}
+	if len(o.Abandoned) > 0 {
+		o.Tiles = append(o.Tiles, tile{"Jobs whose instance is gone", "gone", v.Link("jobs", "show", "running"), count{len(o.Abandoned), len(running) == maxRunning}})
+	}
+	o.Abandoned = first(o.Abandoned)
 	return err
 }
 
 func (o *overview) readTasks(ctx context.Context, q *tasks.Queue, v *view) error {
 	kinds, err := readKinds(ctx, q)
-	var dead, backlog count
+	var dead, backlog, abandoned count
 	for _, k := range kinds {
-		if dead = dead.plus(k.Dead); k.Behind {
+		dead, abandoned = dead.plus(k.Dead), abandoned.plus(k.Abandoned)
+		if k.Behind {
 			backlog = backlog.plus(k.Waiting)
 		}
 	}
-	o.Kinds = first(slices.DeleteFunc(kinds, func(k kindRow) bool { return k.Dead.N == 0 && !k.Behind }))
+	o.Kinds = first(slices.DeleteFunc(kinds, func(k kindRow) bool { return k.Dead.N == 0 && k.Abandoned.N == 0 && !k.Behind }))
 	o.Tiles = append(o.Tiles, tile{"Dead tasks", "dead", v.Link("tasks"), dead}, tile{"Tasks in a backlog", "behind", v.Link("tasks", "state", "waiting"), backlog})
+	if abandoned.N > 0 {
+		o.Tiles = append(o.Tiles, tile{"Tasks whose instance is gone", "gone", v.Link("tasks", "state", "running"), abandoned})
+	}
 	return err
 }
 

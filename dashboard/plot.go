@@ -51,7 +51,8 @@ func (p *plot) layOut() {
 		values = append(values, b.Value)
 	}
 	slices.Sort(values)
-	p.Median, p.Max = values[len(values)/2], values[len(values)-1]
+	n := len(values)
+	p.Median, p.Max = (values[(n-1)/2]+values[n/2])/2, values[n-1]
 	p.First, p.Last = p.Bars[0].Tick, p.Bars[len(p.Bars)-1].Tick
 
 	percent := func(f float64) string { return fmt.Sprintf("%.2f%%", f) }

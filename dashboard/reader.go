@@ -2,12 +2,11 @@ package dashboard
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sqllock/sqllock/admin"
 	"github.com/sqllock/sqllock/internal/store"
-	"github.com/sqllock/sqllock/lock"
-	"github.com/sqllock/sqllock/lock/memory"
 	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/tasks"
@@ -50,7 +49,7 @@ type reader struct {
 	findings remembered[[]admin.Finding]
 }
 
-// The controls of a namespace are never run, so they need no closing.
+// controls are those of one namespace.
 type controls struct {
 	jobs  *scheduler.Scheduler
 	tasks *tasks.Queue
@@ -60,16 +59,10 @@ func (rd *reader) in(namespace string) (c controls, err error) {
 	if c, ok := rd.controls[namespace]; ok {
 		return c, nil
 	}
-	// The locker only carries the namespace. One on the database would start the reaper, which writes.
-	locker, err := lock.New(memory.New(), lock.WithNamespace(namespace))
-	if err != nil {
+	if c.jobs, err = scheduler.Manage(rd.db, namespace); err != nil {
 		return c, err
 	}
-	_ = locker.Close(context.Background()) // an open one would keep a connection
-	if c.jobs, err = scheduler.New(rd.db, locker, scheduler.WithLogger(store.Of(rd.db).Logger())); err != nil {
-		return c, err
-	}
-	if c.tasks, err = tasks.New(rd.db, locker); err != nil {
+	if c.tasks, err = tasks.Manage(rd.db, namespace); err != nil {
 		return c, err
 	}
 	if rd.controls == nil || len(rd.controls) > maxNamespaces {
@@ -79,8 +72,16 @@ func (rd *reader) in(namespace string) (c controls, err error) {
 	return c, nil
 }
 
-func (rd *reader) namespaces(ctx context.Context) ([]string, error) {
+// namespaces reads them afresh if the wanted one is not among those remembered, as the page then says that it is empty.
+func (rd *reader) namespaces(ctx context.Context, wanted string) ([]string, error) {
+	if unheardOf(wanted, rd.names.value) {
+		rd.names.until = time.Time{}
+	}
 	return rd.names.get(func() ([]string, error) { return admin.Namespaces(ctx, rd.db, maxNamespaces) })
+}
+
+func unheardOf(namespace string, known []string) bool {
+	return namespace != "" && len(known) < maxNamespaces && !slices.Contains(known, namespace)
 }
 
 func (rd *reader) inspect(ctx context.Context) ([]admin.Finding, error) {

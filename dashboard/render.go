@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sqllock/sqllock/admin"
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/scheduler"
@@ -29,9 +30,9 @@ type asset struct {
 }
 
 var assets = map[string]asset{
-	"style.css":  newAsset("style.css", "text/css; charset=utf-8"),
-	"refresh.js": newAsset("refresh.js", "text/javascript; charset=utf-8"),
-	"icon.svg":   newAsset("icon.svg", "image/svg+xml"),
+	"style.css": newAsset("style.css", "text/css; charset=utf-8"),
+	"page.js":   newAsset("page.js", "text/javascript; charset=utf-8"),
+	"icon.svg":  newAsset("icon.svg", "image/svg+xml"),
 }
 
 func newAsset(name, contentType string) asset {
@@ -55,7 +56,7 @@ var templates = sync.OnceValue(func() *template.Template {
 		"id":     rowID,
 		"status": statusOf,
 		"list":   func(items ...string) []string { return items },
-		"clock":  func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+		"clock":  clock,
 		"exact":  exact,
 	}).ParseFS(files, "templates/*.html"))
 })
@@ -83,17 +84,26 @@ type refusal struct {
 func (r refusal) Error() string { return r.title }
 
 // A problem is what the error page shows.
-type problem struct{ Advice, Detail string }
+type problem struct{ Title, Advice, Detail string }
 
-func (h *handler) fail(w http.ResponseWriter, v *view, err error) {
+// blame prepares the account of an error, and returns its HTTP status.
+func (v *view) blame(err error) int {
 	v.Problem = &problem{}
 	r, ok := errors.AsType[refusal](err)
 	if !ok {
 		r, v.Problem.Detail = explain(err), strings.ReplaceAll(err.Error(), "sqllock: ", "")
 	}
-	v.Title, v.Problem.Advice, v.Live = r.title, r.advice, v.Live && r.code >= http.StatusInternalServerError
-	h.render(w, r.code, "problem", v)
+	v.Problem.Title, v.Problem.Advice = r.title, r.advice
+	return r.code
 }
+
+func (h *handler) fail(w http.ResponseWriter, v *view, err error) {
+	code := v.blame(err)
+	v.Title, v.Live = v.Problem.Title, v.Live && code >= http.StatusInternalServerError
+	h.render(w, code, "problem", v)
+}
+
+var errChanged = refusal{http.StatusConflict, "This has changed since it was shown", "Nothing was done. Below is what is there now."}
 
 func explain(err error) refusal {
 	switch {
@@ -109,8 +119,13 @@ func explain(err error) refusal {
 		return errNoJob
 	case errors.Is(err, scheduler.ErrRerunRefused):
 		return refusal{http.StatusConflict, "This tick cannot be run again now", "Nothing was changed."}
-	case errors.Is(err, tasks.ErrNotDead), errors.Is(err, idempotency.ErrNotUnknown):
-		return refusal{http.StatusConflict, "There is nothing left to do", "Someone may have dealt with it since the page was drawn."}
+	case errors.Is(err, tasks.ErrNotDead), errors.Is(err, tasks.ErrNotFound), errors.Is(err, idempotency.ErrNotUnknown),
+		errors.Is(err, admin.ErrChanged), errors.Is(err, scheduler.ErrChanged):
+		return errChanged
+	case errors.Is(err, admin.ErrNeedsForce):
+		return refusal{http.StatusConflict, "The holder's session may hold other keys", "Those would be lost too. To end it all the same, tick the box."}
+	case errors.Is(err, idempotency.ErrUnreadableResponse):
+		return refusal{http.StatusBadRequest, "The response cannot be read", "Nothing was stored."}
 	case errors.Is(err, idempotency.ErrInProgress):
 		return refusal{http.StatusConflict, "The request is still running", "Wait for it to end. Nothing was changed."}
 	}

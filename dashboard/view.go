@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -25,6 +26,7 @@ type view struct {
 	query  url.Values
 	redact func(string) string
 	home   string // the namespace of an address that names none
+	controls
 
 	Title, Tab string
 	Live       bool // the page refreshes itself
@@ -33,18 +35,19 @@ type view struct {
 	Namespaces []string
 	// Next is the address of the next page of a list, if there is one.
 	Next string
+	// Done says what the last action did.
+	Done string
 
 	// A template reads those of these that are its own.
-	Overview   *overview
-	Locks      []lockRow
-	Jobs       []jobRow
-	Job        *jobPage
-	Tasks      *tasksPage
-	Requests   *requestsPage
-	Confirm    *action
-	NeedsForce bool
-	Findings   []admin.Finding
-	Problem    *problem
+	Overview *overview
+	Locks    []lockRow
+	Jobs     []jobRow
+	Job      *jobPage
+	Tasks    *tasksPage
+	Requests *requestsPage
+	Confirm  *confirmation
+	Findings []admin.Finding
+	Problem  *problem
 }
 
 func (v *view) check() error {
@@ -71,6 +74,28 @@ func (v *view) Get(name string) string { return v.query.Get(name) }
 // Namespace returns the chosen namespace.
 func (v *view) Namespace() string { return v.Get("ns") }
 
+// Unheard reports whether nothing is stored in the chosen namespace, as when it is mistyped.
+func (v *view) Unheard() bool {
+	return v.Live && v.Problem == nil && unheardOf(v.Namespace(), v.Namespaces)
+}
+
+// pastTheEnd reports whether the rows of a later page have all gone.
+func (v *view) pastTheEnd() bool {
+	rows := len(v.Locks) + len(v.Jobs)
+	switch {
+	case v.Job != nil:
+		rows = len(v.Job.History)
+	case v.Requests != nil:
+		rows = len(v.Requests.List)
+	case v.Tasks != nil:
+		if v.Get("kinds") != "" && len(v.Tasks.Kinds) == 0 {
+			return true
+		}
+		rows = len(v.Tasks.List)
+	}
+	return rows == 0 && v.Get("from") != ""
+}
+
 // NamesNamespace reports whether a form must send the namespace to stay in it.
 func (v *view) NamesNamespace() bool { return v.Namespace() != "" || v.home != "" }
 
@@ -87,10 +112,10 @@ func (v *view) offset(name string, limit int) (int, error) {
 }
 
 // moment reads a parameter that is a time, or absent.
-func (v *view) moment(name string) (t time.Time, err error) {
-	if v.Get(name) != "" {
-		if t, err = time.Parse(time.RFC3339Nano, v.Get(name)); err != nil {
-			return t, badAddress("The parameter %q must be a time such as 2027-01-01T00:00:00Z.", name)
+func moment(in url.Values, name string) (t time.Time, err error) {
+	if text := strings.TrimSpace(in.Get(name)); text != "" {
+		if t, err = time.Parse(time.RFC3339Nano, text); err != nil {
+			return t, badAddress("The value of %q must be a time such as 2027-01-01T00:00:00Z.", name)
 		}
 	}
 	return t, nil
@@ -124,10 +149,17 @@ func (v *view) back(fallback string, pairs ...string) string {
 }
 
 // Back is where to go without taking the action.
-func (v *view) Back() string { return v.back(v.Tab) }
+func (v *view) Back() string { return v.back(v.Tab) + v.place() }
 
-// Done says what the last action did. The address names only the action, so a link cannot put words on the page.
-func (v *view) Done() string { return actions[v.Get("done")].done }
+var elementID = regexp.MustCompile(`^\w{1,32}$`)
+
+// place is the fragment of the element that an action came from, which gets the focus again.
+func (v *view) place() string {
+	if !elementID.MatchString(v.Get("at")) {
+		return ""
+	}
+	return "#" + v.Get("at")
+}
 
 // Redact prepares an error's text.
 func (v *view) Redact(text string) string { return visible(v.redact(text), true) }

@@ -156,13 +156,16 @@ func (c *call) begin(ctx context.Context, exists bool) (other *row, err error) {
 	return other, err
 }
 
+// ownerGone is the cause of a running row whose lock is free.
+const ownerGone = "its process died, panicked or was cut off before it stored a result"
+
 // bury reads the row with its lock held. If it is running, its owner has died.
 func (c *call) bury(ctx context.Context) (other *row, err error) {
 	err = c.store.Quick(ctx, func(conn *store.Conn) error {
 		if other, err = readRow(ctx, conn, read, c.key); err != nil || other == nil || other.state != running {
 			return err
 		}
-		if err = c.abandon(ctx, conn, other.owner); err == nil {
+		if err = c.abandon(ctx, conn, other.owner, ownerGone); err == nil {
 			other, err = readRow(ctx, conn, read, c.key)
 		}
 		return err
@@ -199,18 +202,25 @@ func (c *call) execute(ctx context.Context, fn func(context.Context) ([]byte, er
 		return nil, retryable{error: err, spent: true}
 	}
 	if err != nil {
-		if failure := c.persist(ctx, func(ctx context.Context, conn *store.Conn) error { return c.abandon(ctx, conn, c.owner) }); failure != nil {
-			c.config.log().Warn("sqllock: a failed request could not be recorded as unknown, which its next retry will do", "id", c.id(), "error", failure)
-		}
+		c.recordUnknown(ctx, err)
 		return nil, err
 	}
-	if err = checkSize(value); err == nil {
+	if err = checkSize(value); err != nil {
+		c.recordUnknown(ctx, err)
+	} else {
 		err = c.record(ctx, value)
 	}
 	if err != nil {
 		return value, fmt.Errorf("%w: the work succeeded, but its result was not stored: %w", ErrUnknownOutcome, err)
 	}
 	return value, nil
+}
+
+func (c *call) recordUnknown(ctx context.Context, cause error) {
+	err := c.persist(ctx, func(ctx context.Context, conn *store.Conn) error { return c.abandon(ctx, conn, c.owner, cause.Error()) })
+	if err != nil {
+		c.config.log().Warn("sqllock: a failed request could not be recorded as unknown, which its next retry will do", "id", c.id(), "error", err)
+	}
 }
 
 func (c *call) free(ctx context.Context) error {

@@ -36,8 +36,8 @@ SELECT payload_hash, owner, state, result FROM sqllock_requests WHERE request_ke
 SELECT request_key FROM sqllock_requests FORCE INDEX (PRIMARY)
 WHERE request_key IN (/*[*/:keys/*]*/) AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6));
 
--- name: abandon(key, owner, keep, extra)
-UPDATE sqllock_requests SET state = 'unknown',
+-- name: abandon(key, owner, keep, extra, cause)
+UPDATE sqllock_requests SET state = 'unknown', result = CONCAT(result, CAST(:cause AS BINARY)),
     expire_time = GREATEST(expire_time - CAST(:extra AS SIGNED), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + CAST(:keep AS SIGNED))
 WHERE request_key = :key AND owner = :owner AND state = 'running';
 
@@ -47,7 +47,7 @@ SET state = 'done', result = :result, expire_time = GREATEST(expire_time, TIMEST
 WHERE request_key = :key AND owner = :owner AND state <> 'done';
 
 -- name: unsettled()
-SELECT request_key, result, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
+SELECT request_key, result, owner, state, expire_time, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)),
        state = 'running' AND EXISTS (SELECT 1 FROM sqllock_locks AS l WHERE l.expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
                                      AND l.lock_key = CAST(CONCAT('sqllock:request:', LOWER(HEX(request_key))) AS BINARY))
 FROM sqllock_requests

@@ -45,8 +45,9 @@ WITH stored AS (
 )
 SELECT FROM stored WHERE expire_time > 0;
 
--- name: abandon(key, owner, keep, extra)
-UPDATE sqllock_requests SET state = 'unknown', expire_time = greatest(expire_time - :extra::bigint, (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + :keep::bigint)
+-- name: abandon(key, owner, keep, extra, cause)
+UPDATE sqllock_requests SET state = 'unknown', result = result || :cause::bytea,
+    expire_time = greatest(expire_time - :extra::bigint, (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + :keep::bigint)
 WHERE request_key = :key AND owner = :owner AND state = 'running';
 
 -- name: settle(key, owner, result, keep)
@@ -55,7 +56,7 @@ SET state = 'done', result = :result, expire_time = greatest(expire_time, (extra
 WHERE request_key = :key AND owner = :owner AND state <> 'done';
 
 -- name: unsettled()
-SELECT request_key, result, now,
+SELECT request_key, result, owner, state, expire_time, now,
        state = 'running' AND EXISTS (SELECT FROM sqllock_locks AS l WHERE l.expire_time > now
                                      AND l.lock_key = convert_to('sqllock:request:' || encode(request_key, 'hex'), 'UTF8'))
 FROM sqllock_requests, (SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now) AS clock

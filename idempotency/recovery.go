@@ -53,7 +53,7 @@ func (c *call) recoverOutcome(ctx context.Context, other *row) (*row, error) {
 	if err != nil {
 		return nil, err
 	}
-	request, _ := describe(c.key[:], other.result, now.UnixMicro())
+	request, _ := describe(c.key[:], other, now.UnixMicro())
 	value, happened, err := c.config.recovery(c.attach(ctx), request)
 	// Without the lease, another retry may have had the effect since the answer was true.
 	if err = cmp.Or(err, context.Cause(ctx), checkSize(value)); err != nil {

@@ -55,7 +55,8 @@ type row struct {
 	owner string
 	state state
 	// result is a note until the row is done: when the request began, by the database's
-	// clock, then a space, and its label spelled within its namespace.
+	// clock, then a space, and its label spelled within its namespace. Once the outcome is
+	// unknown, the cause follows as a child of that key, which a reader of the label passes over.
 	result []byte
 	brief  bool // the result is large, and has not been read
 }
@@ -203,8 +204,10 @@ func (c *call) concludeIn(ctx context.Context, q store.Querier, result []byte) (
 }
 
 // abandon records that the outcome of owner's running row is unknown.
-func (c *call) abandon(ctx context.Context, q store.Querier, owner string) error {
-	_, err := q.Exec(ctx, abandon, c.key[:], owner, c.keepUnsettled(), whileRunning.Microseconds())
+func (c *call) abandon(ctx context.Context, q store.Querier, owner, cause string) error {
+	const maxCause = 4096
+	noted := keys.Child("", keys.Cause, cause[:min(len(cause), maxCause)])
+	_, err := q.Exec(ctx, abandon, c.key[:], owner, c.keepUnsettled(), whileRunning.Microseconds(), []byte(noted))
 	return err
 }
 

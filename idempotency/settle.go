@@ -35,16 +35,24 @@ type Unsettled struct {
 	Age time.Duration
 	// Running means that the work is still going on. Otherwise its outcome is unknown.
 	Running bool
+	// Error is why the outcome is unknown, if that was recorded.
+	Error string
+	// Expires is when the key is dropped, so that a retry runs afresh. It is zero for one that
+	// is running, or that crashed and has had no retry: those are kept.
+	Expires time.Time
+	// Version tells this attempt from a later one with the same ID.
+	Version string
 }
 
 // describe reads a row's note.
-func describe(key, note []byte, now int64) (u Unsettled, namespace string) {
-	u.ID = hex.EncodeToString(key)
-	began, spelled, _ := strings.Cut(string(note), " ")
+func describe(key []byte, r *row, now int64) (u Unsettled, namespace string) {
+	u.ID, u.Version = hex.EncodeToString(key), r.owner
+	began, spelled, _ := strings.Cut(string(r.result), " ")
 	if micros, err := strconv.ParseInt(began, 10, 64); err == nil {
 		u.Age = time.Duration(max(now-micros, 1)) * time.Microsecond
 	}
 	namespace, u.Label = keys.Decode(spelled)
+	_, _, u.Error = keys.Parent(spelled)
 	return u, namespace
 }
 
@@ -64,12 +72,19 @@ func readUnsettled(ctx context.Context, s *store.Store) (all map[string][]Unsett
 	err = s.Run(ctx, func(conn *store.Conn) error {
 		all = map[string][]Unsettled{}
 		return conn.Query(ctx, unsettled, func(scan store.Scan) error {
-			var key, note []byte
-			var now int64
-			var running bool
-			err := scan(&key, &note, &now, &running)
-			u, namespace := describe(key, note, now)
-			u.Running = running
+			var key []byte
+			var r row
+			var expires, now int64
+			var alive bool
+			err := scan(&key, &r.result, &r.owner, &r.state, &expires, &now, &alive)
+			u, namespace := describe(key, &r, now)
+			u.Running = alive
+			if r.state == running && !alive {
+				u.Error = ownerGone
+			}
+			if !alive && expires-now < whileRunning.Microseconds()/2 {
+				u.Expires = time.UnixMicro(expires).UTC()
+			}
 			all[namespace] = append(all[namespace], u)
 			return err
 		})
@@ -94,13 +109,19 @@ func (g *Guard) Settle(ctx context.Context, scope, key string, value []byte) err
 
 // SettleID is [Guard.Settle] for a request that [Guard.List] has shown.
 func (g *Guard) SettleID(ctx context.Context, id string, value []byte) error {
+	return g.SettleIf(ctx, Unsettled{ID: id}, value)
+}
+
+// SettleIf is SettleID for exactly the attempt that was shown. If the request has run
+// again since, it returns [ErrNotUnknown]. An empty [Unsettled.Version] stands for any.
+func (g *Guard) SettleIf(ctx context.Context, seen Unsettled, value []byte) error {
 	if err := checkSize(value); err != nil {
 		return err
 	}
 	if _, err := ParseResponse(value); err != nil {
 		return err
 	}
-	_, err := g.byHand(ctx, id, func(c *call, conn *store.Conn, owner string) error {
+	_, err := g.byHand(ctx, seen, func(c *call, conn *store.Conn, owner string) error {
 		// The row is kept no shorter than its own guard asked, whatever this one's retention.
 		_, err := conn.Exec(ctx, settle, c.key[:], owner, value, c.config.retention.Microseconds())
 		return err
@@ -120,7 +141,12 @@ func (g *Guard) Forget(ctx context.Context, scope, key string) error {
 
 // ForgetID is [Guard.Forget] for a request that [Guard.List] has shown.
 func (g *Guard) ForgetID(ctx context.Context, id string) error {
-	freed, err := g.byHand(ctx, id, func(c *call, conn *store.Conn, owner string) error { return c.forget(ctx, conn, owner) })
+	return g.ForgetIf(ctx, Unsettled{ID: id})
+}
+
+// ForgetIf is to ForgetID what [Guard.SettleIf] is to SettleID.
+func (g *Guard) ForgetIf(ctx context.Context, seen Unsettled) error {
+	freed, err := g.byHand(ctx, seen, func(c *call, conn *store.Conn, owner string) error { return c.forget(ctx, conn, owner) })
 	if freed {
 		return nil
 	}
@@ -129,10 +155,10 @@ func (g *Guard) ForgetID(ctx context.Context, id string) error {
 
 // byHand calls fn for an unsettled row, with its lock held. freed means that there was
 // none, but a frozen transaction, which has been ended.
-func (g *Guard) byHand(ctx context.Context, id string, fn func(c *call, conn *store.Conn, owner string) error) (freed bool, err error) {
-	key, err := hex.DecodeString(strings.TrimSpace(id))
+func (g *Guard) byHand(ctx context.Context, seen Unsettled, fn func(c *call, conn *store.Conn, owner string) error) (freed bool, err error) {
+	key, err := hex.DecodeString(strings.TrimSpace(seen.ID))
 	if err != nil || len(key) != len(digest{}) {
-		return false, fmt.Errorf("%w: a request's id is 64 hexadecimal digits, and %.100q is not", keys.ErrInvalid, id)
+		return false, fmt.Errorf("%w: a request's id is 64 hexadecimal digits, and %.100q is not", keys.ErrInvalid, seen.ID)
 	}
 	c, err := g.newCall(digest(key), nil)
 	if err != nil {
@@ -141,14 +167,17 @@ func (g *Guard) byHand(ctx context.Context, id string, fn func(c *call, conn *st
 	defer g.calls.Done()
 	err = c.locked(ctx, func(ctx context.Context) error {
 		other, err := c.bury(ctx)
-		if err == nil && other == nil {
+		if err == nil && other == nil && seen.Version == "" {
 			freed, err = c.endFrozen(ctx)
 		}
 		if err != nil || other == nil || other.state == done {
 			return cmp.Or(err, ErrNotUnknown)
 		}
-		if _, namespace := describe(key, other.result, 0); namespace != c.config.namespace {
+		if _, namespace := describe(key, other, 0); namespace != c.config.namespace {
 			return fmt.Errorf("%w in this namespace; it belongs to %q", ErrNotUnknown, namespace)
+		}
+		if seen.Version != "" && seen.Version != other.owner {
+			return fmt.Errorf("%w for the attempt that was listed; it has run again since", ErrNotUnknown)
 		}
 		return c.store.Quick(ctx, func(conn *store.Conn) error { return fn(c, conn, other.owner) })
 	})

@@ -19,8 +19,9 @@ UPDATE sqllock_requests
 SET state = 'done', result = :result, expire_time = CAST(unixepoch('subsec') * 1000000 AS INTEGER) + :keep
 WHERE request_key = :key AND owner = :owner AND state <> 'done';
 
--- name: abandon(key, owner, keep, extra)
-UPDATE sqllock_requests SET state = 'unknown', expire_time = max(expire_time - :extra, CAST(unixepoch('subsec') * 1000000 AS INTEGER) + :keep)
+-- name: abandon(key, owner, keep, extra, cause)
+UPDATE sqllock_requests SET state = 'unknown', result = CAST(result || :cause AS BLOB),
+    expire_time = max(expire_time - :extra, CAST(unixepoch('subsec') * 1000000 AS INTEGER) + :keep)
 WHERE request_key = :key AND owner = :owner AND state = 'running';
 
 -- name: settle(key, owner, result, keep)
@@ -29,7 +30,7 @@ SET state = 'done', result = :result, expire_time = max(expire_time, CAST(unixep
 WHERE request_key = :key AND owner = :owner AND state <> 'done';
 
 -- name: unsettled()
-SELECT request_key, result, now,
+SELECT request_key, result, owner, state, expire_time, now,
        state = 'running' AND EXISTS (SELECT 1 FROM sqllock_locks AS l WHERE l.expire_time > now
                                      AND l.lock_key = CAST('sqllock:request:' || lower(hex(request_key)) AS BLOB))
 FROM sqllock_requests, (SELECT CAST(unixepoch('subsec') * 1000000 AS INTEGER) AS now)

@@ -37,7 +37,7 @@ type config struct {
 	tracer    tracing.Tracer
 }
 
-var defaultConfig = config{ttl: 30 * time.Second, wait: forever}
+var defaultConfig = config{ttl: held.DefaultTTL, wait: forever}
 
 func (c *config) apply(opts []Option) error {
 	for _, o := range opts {

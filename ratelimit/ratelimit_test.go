@@ -36,7 +36,8 @@ func TestAllow(t *testing.T) {
 	db.Advance(time.Hour)
 	require.Equal(t, 2, allow(limiter, "ann").Remaining)
 
-	require.NoError(t, db.Pool.Close())
+	_, err = db.Pool.ExecContext(t.Context(), "DROP TABLE sqllock_rates")
+	require.NoError(t, err)
 	result, err := limiter.Allow(t.Context(), "ann")
 	require.Error(t, err)
 	require.Zero(t, result)

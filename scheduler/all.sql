@@ -59,24 +59,28 @@ WHERE r.expire_time = 9223372036854775807 AND r.job_key > :after AND r.job_key <
   AND (SELECT paused FROM sqllock_jobs AS j WHERE j.job_key = r.job_key) <= r.on_demand
 ORDER BY r.start_time, r.job_key LIMIT :size;
 
--- name: registrations(after, before, now)
-SELECT scheduler_key, version FROM sqllock_schedulers WHERE scheduler_key > :after AND scheduler_key < :before AND expire_time > :now;
-
--- name: registered(key)
-SELECT schedules FROM sqllock_schedulers WHERE scheduler_key = :key;
-
--- name: heartbeat(after, before, expires)
-UPDATE sqllock_schedulers SET expire_time = :expires WHERE scheduler_key > :after AND scheduler_key < :before;
-
--- name: deregister(after, before)
-DELETE FROM sqllock_schedulers WHERE scheduler_key > :after AND scheduler_key < :before;
-
--- name: find_jobs(from, before, skip, text, paused, expires, size)
+-- name: find_jobs(from, before, paused, expires, size)
 SELECT job_key FROM sqllock_jobs AS j
 WHERE job_key >= :from AND job_key < :before AND paused >= :paused AND expire_time + 0 <= :expires
-  AND (:text IS NULL OR instr(substr(job_key, :skip), :text) > 0)
   AND coalesce((SELECT removed FROM sqllock_schedules AS s WHERE s.job_key = j.job_key), 0) = 0
 ORDER BY job_key LIMIT :size;
+
+-- name: running_jobs(from, before)
+SELECT job_key FROM sqllock_runs WHERE expire_time = 9223372036854775807 AND job_key >= :from AND job_key < :before AND outcome = 'running';
+
+-- name: lock_rows(key, before, now)
+SELECT count(*) FROM sqllock_locks WHERE lock_key >= :key AND lock_key < :before AND expire_time > :now;
+
+-- name: latest_telling(after, before)
+SELECT job_key, tick, last_tick, on_demand, attempt, crashes, transactional,
+       lock_name, owner, instance, start_time, end_time, outcome, error_text
+FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND outcome NOT IN ('skipped', 'paused') ORDER BY run_key DESC LIMIT 1;
+
+-- name: asked_since(after, before, since)
+SELECT count(*) FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND on_demand = 1 AND start_time >= :since;
+
+-- name: attempted(after, before)
+SELECT DISTINCT tick FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND attempt > 0;
 
 -- name: jobs_of(keys)
 SELECT job_key, spec, last_tick, paused, version FROM sqllock_jobs WHERE job_key IN (/*[*/:keys/*]*/);

@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/keys"
@@ -34,24 +32,6 @@ func (s *Scheduler) Resume(ctx context.Context, name string) error {
 // it, and makes the extra run at its next tick.
 func (s *Scheduler) RunNow(ctx context.Context, name string) error {
 	return s.control(ctx, name, (*state).runNow)
-}
-
-// Rerun asks for one more run of a past tick, even of a paused job, with that tick
-// as its [Run.Tick]. It runs whether the tick was missed, failed or succeeded, and
-// starts as a run from RunNow does. While one request for the tick is waiting,
-// another adds nothing. A time that is no past tick of the job gets [ErrRerunRefused].
-func (s *Scheduler) Rerun(ctx context.Context, name string, tick time.Time) error {
-	tick, key := tick.UTC(), s.jobKey(name)
-	var records []*entry
-	var refusal error
-	err := s.change(ctx, name, change{
-		load:  loadTick(key, tick, &records),
-		apply: func(st *state) { refusal = st.rerun(tick, records) },
-	})
-	if err != nil {
-		return err
-	}
-	return refusal
 }
 
 // loadTick is a change's load for the records of one tick.
@@ -83,51 +63,6 @@ func (s *Scheduler) change(ctx context.Context, name string, c change) error {
 	}
 	s.lookSoon()
 	return nil
-}
-
-// A Job is a job as the database knows it.
-type Job struct {
-	Name string
-	Spec string // the one in force
-	// Kind and Arg are set for a stored schedule.
-	Kind, Arg string
-	Paused    bool
-	// Next is the first tick not yet accounted for. It is in the past while no
-	// instance is running the job.
-	Next time.Time
-	// Open lists the attempts that are pending or running.
-	Open []Record
-	// Recent has the latest records, the latest tick first, if [JobQuery.Recent] asked for them.
-	Recent []Record
-}
-
-// Jobs lists the jobs of the namespace by name, whichever instances added or stored them.
-func (s *Scheduler) Jobs(ctx context.Context) ([]Job, error) {
-	after, before := keys.Namespace(s.locker.Namespace())
-	var states map[string]*state
-	err := s.store.Run(ctx, func(c *store.Conn) (err error) {
-		states, err = s.ledger.readStates(ctx, c, stateQueries{allJobs, allOpenRuns, allStored}, after, before)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return jobsOf(states), nil
-}
-
-func jobsOf(states map[string]*state) []Job {
-	jobs := make([]Job, 0, len(states))
-	for _, st := range states {
-		j := Job{Name: st.name, Spec: st.spec, Paused: st.paused, Next: st.next(), Open: records(st.open)}
-		if st.stored != nil {
-			j.Kind, j.Arg = st.stored.kind, st.stored.arg
-		}
-		if !st.removed() {
-			jobs = append(jobs, j)
-		}
-	}
-	slices.SortFunc(jobs, func(a, b Job) int { return strings.Compare(a.Name, b.Name) })
-	return jobs
 }
 
 // A Query selects from a job's history.

@@ -127,7 +127,7 @@ func (l *loop) advance(ctx context.Context, line *line, s *scan) error {
 	if !s.active {
 		s.active, s.wanted, s.at, s.nextFloor = true, false, position{s.floor, []byte{0}}, s.safe
 	}
-	after, before := keys.Namespace(l.locker.Namespace())
+	after, before := keys.Namespace(l.namespace)
 	var rows []dueRow
 	err := l.store.Quick(ctx, func(c *store.Conn) error {
 		rows = rows[:0]

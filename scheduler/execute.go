@@ -153,7 +153,7 @@ func (x *execution) supervise(lease context.Context, st *state) (result work.Res
 	run := Run{Job: x.job.name, Tick: x.entry.Tick, Previous: x.entry.previous, Attempt: x.entry.Attempt, OnDemand: x.entry.OnDemand}
 	run.Location = cmp.Or(st.schedule.zone, x.job.schedule.zone, time.UTC)
 	attempt.Tracer = x.store.Tracer()
-	attempt.Span = tracing.Span{Kind: tracing.Job, Namespace: x.locker.Namespace(), Name: run.Job, Attempt: run.Attempt, Tick: run.Tick}
+	attempt.Span = tracing.Span{Kind: tracing.Job, Namespace: x.namespace, Name: run.Job, Attempt: run.Attempt, Tick: run.Tick}
 	if st.stored != nil {
 		run.Arg, attempt.Span.Name, attempt.Span.Keys = st.stored.arg, st.stored.kind, []string{run.Job}
 	}

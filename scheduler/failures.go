@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -22,7 +23,7 @@ type Failure struct {
 
 // A FailureQuery selects a page of failures.
 type FailureQuery struct {
-	// Contains is looked for in the names of jobs, byte for byte.
+	// Contains is looked for in the names of jobs. Case and surrounding spaces are ignored.
 	Contains string
 	// Offset and Limit select the page. Limit is 100 if zero, and at most 1,000.
 	Offset, Limit int
@@ -35,15 +36,21 @@ func (s *Scheduler) Failures(ctx context.Context, q FailureQuery) (failures []Fa
 	if min(q.Offset, q.Limit) < 0 || q.Limit > maxPage {
 		return nil, fmt.Errorf("sqllock: a page has up to %d failures from an offset of zero or more, and not %d from %d", maxPage, q.Limit, q.Offset)
 	}
-	after, before := keys.Namespace(s.locker.Namespace())
+	after, before := keys.Namespace(s.namespace)
+	search, offset, limit := keys.NewSearch(q.Contains), q.Offset, cmp.Or(q.Limit, 100)
+	if search != "" {
+		offset, limit = 0, math.MaxInt32
+	}
 	err = s.store.Run(ctx, func(c *store.Conn) error {
 		failures = nil
 		return c.Query(ctx, latestFailures, func(scan store.Scan) error {
 			var recovered bool
 			e, err := scanEntry(func(columns ...any) error { return scan(append(columns, &recovered)...) })
-			failures = append(failures, Failure{e.Record, recovered})
+			if search.In(e.Job) {
+				failures = append(failures, Failure{e.Record, recovered})
+			}
 			return err
-		}, after, before, len(after)+1, []byte(keys.Encode("", q.Contains)), q.Offset, cmp.Or(q.Limit, 100))
+		}, after, before, offset, limit)
 	})
 	if err != nil {
 		return nil, err
@@ -53,5 +60,7 @@ func (s *Scheduler) Failures(ctx context.Context, q FailureQuery) (failures []Fa
 			b.Tick.Compare(a.Tick), cmp.Compare(b.Attempt, a.Attempt))
 	})
 	// A job can have two with one start, such as missed ticks and the late run that follows them.
-	return slices.CompactFunc(failures, func(a, b Failure) bool { return a.Job == b.Job }), nil
+	failures = slices.CompactFunc(failures, func(a, b Failure) bool { return a.Job == b.Job })
+	failures = failures[min(q.Offset-offset, len(failures)):]
+	return failures[:min(cmp.Or(q.Limit, 100), len(failures))], nil
 }

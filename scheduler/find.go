@@ -15,10 +15,39 @@ import (
 )
 
 var (
-	findJobs   = statement("find_jobs")
-	jobRows    = statement("jobs_of")
-	recentRuns = statement("recent_runs")
+	findJobs      = statement("find_jobs")
+	runningJobs   = statement("running_jobs")
+	jobRows       = statement("jobs_of")
+	recentRuns    = statement("recent_runs")
+	latestTelling = statement("latest_telling")
+	lockRows      = statement("lock_rows")
 )
+
+// A Job is a job as the database knows it.
+type Job struct {
+	Name string
+	Spec string // the one in force
+	// Location is the spec's zone, or UTC if this build cannot read the spec.
+	Location *time.Location
+	// Kind and Arg are set for a stored schedule.
+	Kind, Arg string
+	Paused    bool
+	// Next is the first tick not yet accounted for. It is in the past while no
+	// instance is running the job.
+	Next time.Time
+	// Open lists the attempts that are pending or running.
+	Open []Record
+	// Served means that a live instance has added the job, or handles its kind. A wrapped job never is.
+	Served bool
+	// Abandoned means that a run has lost its instance, and no other is there to record the crash.
+	Abandoned bool
+	// Recent has the latest records, the latest tick first, if [JobQuery.Recent] asked for them.
+	Recent []Record
+	// Latest comes with Recent. It is the latest record that is not of skipped or paused ticks, or zero.
+	Latest Record
+	// AsOf is when the job was read, by the database's clock.
+	AsOf time.Time
+}
 
 // maxPage bounds the jobs in a page, and the records for each.
 const maxPage = 1000
@@ -27,10 +56,13 @@ const maxPage = 1000
 type JobQuery struct {
 	// Names, unless empty, are the jobs to return. Of the other fields, only Recent then counts.
 	Names []string
-	// From is the first name of the page, and Contains is looked for in names, byte for byte.
+	// From is the first name of the page, and Contains is looked for in names.
+	// It ignores case and surrounding spaces.
 	From, Contains string
 	// Paused keeps only the jobs that are paused.
 	Paused bool
+	// Running keeps only the jobs that have a run in progress. It overrules Paused and Overdue.
+	Running bool
 	// Overdue, unless zero, keeps only the jobs that have had a tick due for this long, with
 	// no instance touching them. That includes a job whose schedule has no more ticks.
 	Overdue time.Duration
@@ -45,7 +77,11 @@ func (s *Scheduler) Find(ctx context.Context, q JobQuery) (jobs []Job, err error
 	}
 	err = s.store.Run(ctx, func(c *store.Conn) error {
 		jobs = nil
-		page, err := s.findKeys(ctx, c, q)
+		now, err := store.Now(ctx, c)
+		if err != nil {
+			return err
+		}
+		page, err := s.findKeys(ctx, c, q, now)
 		if err != nil || len(page) == 0 {
 			return err
 		}
@@ -53,12 +89,10 @@ func (s *Scheduler) Find(ctx context.Context, q JobQuery) (jobs []Job, err error
 		if err != nil {
 			return err
 		}
-		recent, err := readRecent(ctx, c, page, q.Recent, false)
-		jobs = jobsOf(states)
-		for i, j := range jobs {
-			jobs[i].Recent = records(recent[s.jobKey(j.Name)])
+		if jobs, err = s.describe(ctx, c, states, now); err != nil {
+			return err
 		}
-		return err
+		return s.addRecent(ctx, c, jobs, q.Recent)
 	})
 	if err != nil {
 		return nil, err
@@ -66,22 +100,119 @@ func (s *Scheduler) Find(ctx context.Context, q JobQuery) (jobs []Job, err error
 	return jobs, nil
 }
 
-func (s *Scheduler) findKeys(ctx context.Context, c *store.Conn, q JobQuery) (page []string, err error) {
-	if len(q.Names) > 0 {
-		return column[[]string](q.Names, s.jobKey), nil
-	}
-	expires := int64(math.MaxInt64)
-	if q.Overdue != 0 {
-		now, err := store.Now(ctx, c)
+// Jobs is Find for all the jobs of the namespace, whichever instances added or stored them.
+func (s *Scheduler) Jobs(ctx context.Context) (all []Job, err error) {
+	for q := (JobQuery{Limit: maxPage}); ; {
+		jobs, err := s.Find(ctx, q)
 		if err != nil {
 			return nil, err
 		}
+		if len(jobs) == 0 {
+			return all, nil
+		}
+		all, q.From = append(all, jobs...), jobs[len(jobs)-1].Name+"\x00"
+	}
+}
+
+func (s *Scheduler) findKeys(ctx context.Context, c *store.Conn, q JobQuery, now time.Time) (page []string, err error) {
+	if len(q.Names) > 0 {
+		return column[[]string](q.Names, s.jobKey), nil
+	}
+	limit, search := cmp.Or(q.Limit, 100), keys.NewSearch(q.Contains)
+	unwanted := func(key string) bool { _, name := keys.Decode(key); return !search.In(name) }
+	from := s.jobKey(q.From)
+	_, before := keys.Namespace(s.namespace)
+	if q.Running {
+		err := c.Query(ctx, runningJobs, store.Collect(&page), []byte(from), before)
+		slices.Sort(page)
+		page = slices.DeleteFunc(slices.Compact(page), unwanted)
+		return page[:min(len(page), limit)], err
+	}
+	expires := int64(math.MaxInt64)
+	if q.Overdue != 0 {
 		expires = now.Add(forgetAfter - q.Overdue).UnixMicro()
 	}
-	prefix, before := keys.Namespace(s.locker.Namespace())
-	err = c.Query(ctx, findJobs, store.Collect(&page),
-		[]byte(s.jobKey(q.From)), before, len(prefix)+1, []byte(keys.Encode("", q.Contains)), number(q.Paused), expires, cmp.Or(q.Limit, 100))
-	return page, err
+	for size := limit; len(page) < limit; size = 10_000 {
+		var found []string
+		if err := c.Query(ctx, findJobs, store.Collect(&found), []byte(from), before, number(q.Paused), expires, size); err != nil {
+			return nil, err
+		}
+		more := len(found) == size
+		if more {
+			from = found[size-1] + "\x00"
+		}
+		page = append(page, slices.DeleteFunc(found, unwanted)...)
+		if !more {
+			break
+		}
+	}
+	return page[:min(len(page), limit)], nil
+}
+
+// describe returns the jobs by name.
+func (s *Scheduler) describe(ctx context.Context, c *store.Conn, states map[string]*state, now time.Time) (jobs []Job, err error) {
+	s.othersMu.Lock()
+	defer s.othersMu.Unlock()
+	if _, err := s.others.refresh(ctx, c, s.namespace, now); err != nil {
+		return nil, err
+	}
+	clear(s.others.unreadable) // the instances that run jobs report them
+	for _, st := range states {
+		if st.removed() {
+			continue
+		}
+		j := Job{Name: st.name, Spec: st.spec, Location: cmp.Or(st.schedule.zone, time.UTC), Paused: st.paused, Next: st.next(), Open: records(st.open), AsOf: now}
+		if st.stored != nil {
+			j.Kind, j.Arg = st.stored.kind, st.stored.arg
+		}
+		j.Served = s.others.serves(j)
+		if !j.Served {
+			if j.Abandoned, err = s.abandoned(ctx, c, st, now); err != nil {
+				return nil, err
+			}
+		}
+		jobs = append(jobs, j)
+	}
+	slices.SortFunc(jobs, func(a, b Job) int { return strings.Compare(a.Name, b.Name) })
+	return jobs, nil
+}
+
+// abandoned reports whether the database has no trace of the lock of one of a job's runs.
+func (s *Scheduler) abandoned(ctx context.Context, c *store.Conn, st *state, now time.Time) (bool, error) {
+	const settled = 10 * keys.NoteDelay // by when a session lock has left one
+	for _, e := range st.open {
+		if e.Outcome != Running || now.Sub(e.Start) < settled {
+			continue
+		}
+		var rows int
+		key := keys.Encode(s.namespace, e.lockName)
+		if err := c.Query(ctx, lockRows, store.Into(&rows), []byte(key), []byte(key+"\x01"), now.UnixMicro()); err != nil || rows == 0 {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
+func (s *Scheduler) addRecent(ctx context.Context, c *store.Conn, jobs []Job, size int) error {
+	recent, err := readRecent(ctx, c, column[[]string](jobs, func(j Job) string { return s.jobKey(j.Name) }), size, false)
+	if err != nil || size == 0 {
+		return err
+	}
+	for i, j := range jobs {
+		key := s.jobKey(j.Name)
+		jobs[i].Recent = records(recent[key])
+		telling := slices.DeleteFunc(recent[key], func(e *entry) bool { return e.Outcome == Skipped || e.Outcome == Paused })
+		if len(telling) == 0 && len(jobs[i].Recent) == size {
+			after, before := keys.Children(key, keys.Run)
+			if telling, err = readEntries(ctx, c, latestTelling, after, before); err != nil {
+				return err
+			}
+		}
+		if len(telling) > 0 {
+			jobs[i].Latest = telling[0].Record
+		}
+	}
+	return nil
 }
 
 // readRecent returns the latest entries of each job, the latest tick first. withSuccess

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/instances"
 	"github.com/sqllock/sqllock/internal/loops"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/reap"
@@ -53,6 +54,9 @@ type loop struct {
 // the locker is closed or refuses the database. Any other failure, a read-only
 // server included, is logged and tried again.
 func (s *Scheduler) Run(ctx context.Context) error {
+	if s.locker == nil {
+		return errOnlyManages
+	}
 	s.mu.Lock()
 	already := s.running
 	if s.running, s.hasRun = true, true; !already {
@@ -75,7 +79,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		tries:    map[string]*try{},
 	}
 	l.run()
-	l.leave()
+	instances.Leave(s.store, s.key)
 	l.crew.Wait()
 	s.ledger.changes.Tasks.Wait(context.WithoutCancel(ctx))
 	s.config.hooks.Flush(context.WithoutCancel(ctx)) // outside the mutex, which a hook may need

@@ -60,10 +60,6 @@ ON DUPLICATE KEY UPDATE
     instance = VALUES(instance), start_time = VALUES(start_time), end_time = VALUES(end_time),
     outcome = VALUES(outcome), error_text = VALUES(error_text), expire_time = VALUES(expire_time);
 
--- name: register(key, schedules, version, expires)
-INSERT INTO sqllock_schedulers (scheduler_key, schedules, version, expire_time) VALUES (:key, :schedules, :version, :expires)
-ON DUPLICATE KEY UPDATE schedules = VALUES(schedules), version = VALUES(version), expire_time = VALUES(expire_time);
-
 -- name: specs_of(keys) divisible
 SELECT job_key, spec, last_tick, expire_time,
        EXISTS (SELECT 1 FROM sqllock_schedules AS s WHERE s.job_key = j.job_key AND removed = 0)
@@ -110,7 +106,7 @@ DELETE s FROM (SELECT DISTINCT job_key FROM sqllock_schedules FORCE INDEX (PRIMA
     WHERE job_key IN (/*[*/:keys/*]*/) AND change_id IN (/*[*/:ids/*]*/) FOR UPDATE SKIP LOCKED) AS mine
 STRAIGHT_JOIN sqllock_schedules AS s FORCE INDEX (PRIMARY) ON s.job_key = mine.job_key;
 
--- name: latest_failures(after, before, skip, text, offset, size)
+-- name: latest_failures(after, before, offset, size)
 -- Grouping by the index's first two columns lets the server jump over each job's earlier failures.
 -- MySQL does not jump if the range has parameters, so the LIMIT keeps the namespace out of it.
 -- To read only a job's last success, MySQL needs every column of the index in ORDER BY, and
@@ -126,8 +122,7 @@ WITH by_outcome AS (
            coalesce((SELECT start_time FROM sqllock_runs AS r FORCE INDEX (outcome) WHERE outcome = 'succeeded' AND r.job_key = latest.job_key
                      ORDER BY /*!80000 outcome DESC, r.job_key DESC, */ start_time DESC LIMIT 1) >= began, 0) AS recovered
     FROM latest
-    WHERE (:text IS NULL OR instr(substr(job_key, :skip), :text) > 0)
-      AND (SELECT coalesce(removed, 0) FROM sqllock_jobs AS j LEFT JOIN sqllock_schedules USING (job_key) WHERE j.job_key = latest.job_key) = 0
+    WHERE (SELECT coalesce(removed, 0) FROM sqllock_jobs AS j LEFT JOIN sqllock_schedules USING (job_key) WHERE j.job_key = latest.job_key) = 0
     ORDER BY recovered, began DESC, job_key LIMIT :size OFFSET :offset
 )
 SELECT r.job_key, tick, last_tick, on_demand, attempt, crashes, transactional,

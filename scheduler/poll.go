@@ -38,7 +38,7 @@ func (l *loop) poll(ctx context.Context) error {
 		floor = min(floor, line.ticks.floor)
 	}
 
-	after, before := keys.Namespace(l.locker.Namespace())
+	after, before := keys.Namespace(l.namespace)
 	return l.store.Quick(ctx, func(c *store.Conn) error {
 		// Jobs are read before registrations, as an instance registers a spec before it
 		// puts it in force. So a spec that was read can never overrule a newer one.
@@ -83,7 +83,7 @@ func (l *loop) followRegistrations(ctx context.Context, c *store.Conn, fingerpri
 	if err != nil || !wrote && fingerprint == l.seen {
 		return err
 	}
-	changed, err := l.refresh(ctx, c, l.clock)
+	changed, err := l.refresh(ctx, c, l.namespace, l.clock)
 	l.unsettle(column[[]string](changed, l.jobKey)...)
 	if l.seen = fingerprint; err != nil || wrote {
 		l.seen = ""

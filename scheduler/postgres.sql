@@ -66,10 +66,6 @@ ON CONFLICT (run_key) DO UPDATE SET
     instance = excluded.instance, start_time = excluded.start_time, end_time = excluded.end_time,
     outcome = excluded.outcome, error_text = excluded.error_text, expire_time = excluded.expire_time;
 
--- name: register(key, schedules, version, expires)
-INSERT INTO sqllock_schedulers (scheduler_key, schedules, version, expire_time) VALUES (:key, :schedules, :version, :expires)
-ON CONFLICT (scheduler_key) DO UPDATE SET schedules = excluded.schedules, version = excluded.version, expire_time = excluded.expire_time;
-
 -- name: specs_of(keys)
 SELECT job_key, spec, last_tick, expire_time,
        EXISTS (SELECT 1 FROM sqllock_schedules AS s WHERE s.job_key = j.job_key AND removed = 0)
@@ -111,13 +107,6 @@ UPDATE sqllock_schedules SET pending = 0 WHERE job_key = ANY (ARRAY(
 DELETE FROM sqllock_schedules WHERE job_key = ANY (ARRAY(
     SELECT job_key FROM sqllock_schedules WHERE job_key = ANY (:keys::bytea[]) AND change_id = ANY (:ids::text[]) FOR UPDATE SKIP LOCKED));
 
--- name: find_jobs(from, before, skip, text, paused, expires, size)
-SELECT job_key FROM sqllock_jobs AS j
-WHERE job_key >= :from AND job_key < :before AND paused >= :paused AND expire_time + 0 <= :expires
-  AND position(:text::bytea IN substr(job_key, :skip::int)) > 0
-  AND coalesce((SELECT removed FROM sqllock_schedules AS s WHERE s.job_key = j.job_key), 0) = 0
-ORDER BY job_key LIMIT :size;
-
 -- name: jobs_of(keys)
 SELECT job_key, spec, last_tick, paused, version FROM sqllock_jobs WHERE job_key = ANY (:keys::bytea[]);
 
@@ -126,7 +115,7 @@ SELECT job_key, tick, last_tick, on_demand, attempt, crashes, transactional, loc
 FROM unnest(:after::bytea[], :before::bytea[]) AS wanted (low, high),
 LATERAL (SELECT * FROM sqllock_runs WHERE run_key > low AND run_key < high ORDER BY run_key DESC LIMIT :size) AS recent;
 
--- name: latest_failures(after, before, skip, text, offset, size)
+-- name: latest_failures(after, before, offset, size)
 -- The recursion reads one entry of the index for each job, and jumps over the rest.
 WITH RECURSIVE latest (job_key, began) AS (
     SELECT :before::bytea, NULL::bigint
@@ -138,8 +127,7 @@ WITH RECURSIVE latest (job_key, began) AS (
     SELECT job_key, began,
            coalesce((SELECT max(start_time) FROM sqllock_runs AS r WHERE outcome = 'succeeded' AND r.job_key = latest.job_key) >= began, false) AS recovered
     FROM latest
-    WHERE position(:text::bytea IN substr(job_key, :skip::int)) > 0
-      AND (SELECT coalesce(removed, 0) FROM sqllock_jobs AS j LEFT JOIN sqllock_schedules USING (job_key) WHERE j.job_key = latest.job_key) = 0
+    WHERE (SELECT coalesce(removed, 0) FROM sqllock_jobs AS j LEFT JOIN sqllock_schedules USING (job_key) WHERE j.job_key = latest.job_key) = 0
     ORDER BY recovered, began DESC, job_key LIMIT :size OFFSET :offset
 )
 SELECT r.job_key, tick, last_tick, on_demand, attempt, crashes, transactional,

@@ -4,45 +4,41 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"maps"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/instances"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/trouble"
 )
 
-var (
-	register      = statement("register")
-	heartbeat     = statement("heartbeat")
-	deregister    = statement("deregister")
-	registrations = statement("registrations")
-	registered    = statement("registered")
-)
+// pageSize is how many schedules one row has, so that a change costs one row.
+const pageSize = 256
 
-const (
-	// minLiveness keeps heartbeats rare when the locker's TTL is short.
-	minLiveness = 10 * time.Second
-	// pageSize is how many schedules one row has, so that a change costs one row.
-	pageSize = 256
-)
-
-// A registration is one instance's schedule for one job.
+// A registration is one instance's schedule for one job, or says that it handles a kind.
 type registration struct {
 	Job   string `json:"job"`
 	Spec  string `json:"spec"`
 	Since int64  `json:"since"`
+	Kind  string `json:"kind,omitempty"`
 }
 
-// A page is the added jobs that one row publishes. Scheduler.mu guards it.
+// subject is the job's name. For a kind it is not UTF-8, and so no job's name.
+func (r registration) subject() string {
+	if r.Kind != "" {
+		return "\xff" + r.Kind
+	}
+	return r.Job
+}
+
+// A page is the added jobs and the kinds that one row publishes. Scheduler.mu guards it.
 type page struct {
 	jobs  []*job
 	dirty bool
 }
 
-// list puts an added job on a page. It and unlist are called with the mutex held.
+// list puts an added job or a kind on a page. It and unlist are called with the mutex held.
 func (s *Scheduler) list(j *job) {
 	i := slices.IndexFunc(s.pages, func(p *page) bool { return len(p.jobs) < pageSize })
 	if i < 0 {
@@ -62,20 +58,15 @@ func (s *Scheduler) unlist(j *job) {
 // Only the loop's goroutine uses it.
 type registry struct {
 	*Scheduler
+	announced
 	lastBeat time.Time
 	version  int64  // of the last row written
 	rows     int    // that this instance has written
-	seen     string // the fingerprint of the rows below
-
-	versions map[string]int64                   // by row
-	names    map[string][]string                // of the jobs in each row
-	byJob    map[string]map[string]registration // by job name, then by row
-	// unreadable has the rows that have yet to be reported.
-	unreadable map[string]error
+	seen     string // the fingerprint of what has been announced
 }
 
 func newRegistry(s *Scheduler) registry {
-	r := registry{Scheduler: s, versions: map[string]int64{}, names: map[string][]string{}, byJob: map[string]map[string]registration{}, unreadable: map[string]error{}}
+	r := registry{Scheduler: s, announced: newAnnounced()}
 	r.republish(true)
 	return r
 }
@@ -93,20 +84,17 @@ func (r *registry) republish(asNew bool) {
 	}
 }
 
-// ownRows returns the bounds of this instance's rows.
-func (r *registry) ownRows() (after, before []byte) { return []byte(r.key + "/"), []byte(r.key + "0") }
-
 // publish reports whether it has written any schedule.
 func (r *registry) publish(ctx context.Context, c *store.Conn, now time.Time) (wrote bool, err error) {
-	liveness := max(r.ledger.ttl, minLiveness)
-	expires := now.Add(liveness).UnixMicro()
+	liveness := instances.Life(r.ledger.ttl)
+	expires := now.Add(liveness)
 	if r.rows > 0 && time.Since(r.lastBeat) >= liveness/3 {
-		after, before := r.ownRows()
-		result, err := c.Exec(ctx, heartbeat, after, before, expires)
+		left, err := instances.Renew(ctx, c, r.key, expires)
 		if err != nil {
 			return false, err
 		}
-		if r.lastBeat = time.Now(); int(result.Rows) < r.rows { // reaped while this process was away
+		r.lastBeat = time.Now()
+		if left < r.rows { // reaped while this process was away
 			r.republish(false)
 		}
 	}
@@ -117,7 +105,7 @@ func (r *registry) publish(ctx context.Context, c *store.Conn, now time.Time) (w
 		}
 		text, _ := json.Marshal(mine)                 // strings and integers cannot fail
 		r.version = max(r.version+1, now.UnixMicro()) // rises even if the clock has not
-		if _, err := c.Exec(ctx, register, []byte(r.key+"/"+strconv.Itoa(i)), text, r.version, expires); err != nil {
+		if err := instances.Write(ctx, c, r.key, i, text, r.version, expires); err != nil {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			p.dirty = true
@@ -139,83 +127,11 @@ func (r *registry) nextDirty(i *int, now time.Time) (*page, []registration) {
 			p.dirty = false
 			return p, column[[]registration](p.jobs, func(j *job) registration {
 				j.since = cmp.Or(j.since, now.UnixMicro())
-				return registration{j.name, j.schedule.String(), j.since}
+				return registration{j.name, j.schedule.String(), j.since, j.kind}
 			})
 		}
 	}
 	return nil, nil
-}
-
-// refresh reads the rows that have changed, and returns the names of the jobs whose
-// schedule in force has changed with them.
-func (r *registry) refresh(ctx context.Context, c *store.Conn, now time.Time) (changed []string, err error) {
-	after, before := keys.Namespace(r.locker.Namespace())
-	live := map[string]int64{}
-	err = c.Query(ctx, registrations, func(scan store.Scan) error {
-		var row string
-		var version int64
-		err := scan(&row, &version)
-		live[row] = version
-		return err
-	}, after, before, now.UnixMicro())
-	if err != nil {
-		return nil, err
-	}
-	for row := range r.versions {
-		if _, ok := live[row]; !ok {
-			changed = append(changed, r.replace(row, nil)...)
-			delete(r.versions, row)
-		}
-	}
-	for row, version := range live {
-		if r.versions[row] == version {
-			continue
-		}
-		text, theirs := []byte("[]"), []registration(nil)
-		if err := c.Query(ctx, registered, store.Into(&text), []byte(row)); err != nil {
-			return changed, err
-		}
-		if err := json.Unmarshal(text, &theirs); err != nil {
-			theirs, r.unreadable[row] = nil, err
-		}
-		changed, r.versions[row] = append(changed, r.replace(row, theirs)...), version
-	}
-	return changed, nil
-}
-
-func (r *registry) replace(row string, with []registration) (changed []string) {
-	names := column[[]string](with, func(reg registration) string { return reg.Job })
-	was := map[string]string{}
-	for _, name := range slices.Concat(r.names[row], names) {
-		was[name] = r.inForce(name)
-	}
-	for _, name := range r.names[row] {
-		if delete(r.byJob[name], row); len(r.byJob[name]) == 0 {
-			delete(r.byJob, name)
-		}
-	}
-	for _, reg := range with {
-		if r.byJob[reg.Job] == nil {
-			r.byJob[reg.Job] = map[string]registration{}
-		}
-		r.byJob[reg.Job][row] = reg
-	}
-	if r.names[row] = names; len(names) == 0 {
-		delete(r.names, row)
-	}
-	maps.DeleteFunc(was, func(name, spec string) bool { return r.inForce(name) == spec })
-	return slices.Collect(maps.Keys(was))
-}
-
-// inForce returns the spec that a live instance registered last, or nothing.
-func (r *registry) inForce(name string) string {
-	var best registration
-	for _, reg := range r.byJob[name] {
-		if cmp.Or(cmp.Compare(reg.Since, best.Since), cmp.Compare(reg.Spec, best.Spec)) > 0 {
-			best = reg
-		}
-	}
-	return best.Spec
 }
 
 func (r *registry) reportUnreadable(ctx context.Context) {
@@ -224,14 +140,4 @@ func (r *registry) reportUnreadable(ctx context.Context) {
 		r.ledger.troubles.Report(ctx, r.store, r.config.log(), trouble.Subject("the schedules of instance", name, namespace), cause)
 	}
 	clear(r.unreadable)
-}
-
-func (r *registry) leave() {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	after, before := r.ownRows()
-	_ = r.store.Quick(ctx, func(c *store.Conn) error { // or else they expire
-		_, err := c.Exec(ctx, deregister, after, before)
-		return err
-	})
 }

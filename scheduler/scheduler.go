@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
@@ -24,6 +25,9 @@ import (
 
 // ErrUnknownJob reports a name that no job has.
 var ErrUnknownJob = errors.New("sqllock: no such job")
+
+// ErrChanged is the refusal of RunNowIf and RerunIf.
+var ErrChanged = errors.New("sqllock: such a run has been asked for since the job was listed")
 
 // ErrRerunRefused reports a time that is no past tick of the job, or a tick whose
 // rerun is in progress.
@@ -49,12 +53,13 @@ type Run struct {
 
 // A Scheduler runs jobs. Its methods are safe for concurrent use.
 type Scheduler struct {
-	store  *store.Store
-	locker *lock.Locker
-	config config
-	ledger *ledger
-	key    string        // of this instance's registration
-	wake   chan struct{} // tells Run that something has changed
+	store     *store.Store
+	locker    *lock.Locker // nil if it only manages
+	namespace string
+	config    config
+	ledger    *ledger
+	key       string        // of this instance's registration
+	wake      chan struct{} // tells Run that something has changed
 
 	mu               sync.Mutex
 	jobs             map[string]*job // by key
@@ -66,6 +71,10 @@ type Scheduler struct {
 	anyTransactional bool
 	active           map[string]bool // the owner ids of this instance's runs
 	running, hasRun  bool
+
+	// The latest reading of what instances have announced, for Find and Jobs.
+	othersMu sync.Mutex
+	others   announced
 }
 
 // New returns a scheduler that keeps its records in db and takes a lock for each
@@ -74,11 +83,35 @@ func New(db *sqldb.DB, locker *lock.Locker, opts ...Option) (*Scheduler, error) 
 	if db == nil || locker == nil {
 		return nil, errors.New("sqllock: scheduler.New needs a database handle and a locker")
 	}
+	s, err := newScheduler(db, locker.Namespace(), locker.TTL(), opts)
+	if err != nil {
+		return nil, err
+	}
+	s.locker = locker
+	s.store.UseWith(locker)
+	stepper := newStepper(s)
+	s.store.Offer(locker, store.Stepper{Step: stepper.step, Fire: stepper.fire})
+	return s, nil
+}
+
+// Manage returns a scheduler for a program that only looks at a namespace's jobs, and
+// controls or stores them. It cannot run any, writes only when told to, and needs no closing.
+func Manage(db *sqldb.DB, namespace string) (*Scheduler, error) {
+	if err := keys.CheckNamespace(namespace); err != nil {
+		return nil, fmt.Errorf("sqllock: %w", err)
+	}
+	return newScheduler(db, namespace, held.DefaultTTL, nil)
+}
+
+var errOnlyManages = errors.New("sqllock: a scheduler from Manage runs no jobs; use scheduler.New")
+
+func newScheduler(db *sqldb.DB, namespace string, ttl time.Duration, opts []Option) (*Scheduler, error) {
 	s := &Scheduler{
 		store:     store.Of(db),
-		locker:    locker,
+		namespace: namespace,
+		others:    newAnnounced(),
 		config:    defaultConfig,
-		key:       keys.Within(locker.Namespace(), rand.Text()),
+		key:       keys.Within(namespace, rand.Text()),
 		wake:      make(chan struct{}, 1),
 		jobs:      map[string]*job{},
 		kinds:     map[string]*job{},
@@ -90,13 +123,10 @@ func New(db *sqldb.DB, locker *lock.Locker, opts ...Option) (*Scheduler, error) 
 			return nil, fmt.Errorf("sqllock: %w", err)
 		}
 	}
-	s.ledger = newLedger(s.store, &s.config, locker.TTL())
 	if err := s.store.Require("the scheduler", 2); err != nil {
 		return nil, err
 	}
-	s.store.UseWith(locker)
-	stepper := newStepper(s)
-	s.store.Offer(locker, store.Stepper{Step: stepper.step, Fire: stepper.fire})
+	s.ledger = newLedger(s.store, &s.config, ttl)
 	return s, nil
 }
 
@@ -119,6 +149,9 @@ func (s *Scheduler) AddTx(name, spec string, fn func(context.Context, *sql.Tx, R
 }
 
 func (s *Scheduler) add(j *job, spec string, opts []JobOption) (_ *job, err error) {
+	if s.locker == nil {
+		return nil, errOnlyManages
+	}
 	if err := j.configure("job name", j.name, opts); err != nil {
 		return nil, err
 	}
@@ -168,7 +201,7 @@ func (s *Scheduler) added(key string) *job {
 	return s.jobs[key]
 }
 
-func (s *Scheduler) jobKey(name string) string { return keys.Within(s.locker.Namespace(), name) }
+func (s *Scheduler) jobKey(name string) string { return keys.Within(s.namespace, name) }
 
 // resolve returns the job that this instance would run for a row, or nil. It,
 // learned and lookBy are called with the mutex held.

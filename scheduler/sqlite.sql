@@ -61,10 +61,6 @@ ON CONFLICT (run_key) DO UPDATE SET
     instance = excluded.instance, start_time = excluded.start_time, end_time = excluded.end_time,
     outcome = excluded.outcome, error_text = excluded.error_text, expire_time = excluded.expire_time;
 
--- name: register(key, schedules, version, expires)
-INSERT INTO sqllock_schedulers (scheduler_key, schedules, version, expire_time) VALUES (:key, :schedules, :version, :expires)
-ON CONFLICT (scheduler_key) DO UPDATE SET schedules = excluded.schedules, version = excluded.version, expire_time = excluded.expire_time;
-
 -- name: specs_of(keys)
 SELECT job_key, spec, last_tick, expire_time,
        EXISTS (SELECT 1 FROM sqllock_schedules AS s WHERE s.job_key = j.job_key AND removed = 0)
@@ -104,7 +100,7 @@ UPDATE sqllock_schedules SET pending = 0 WHERE job_key IN (/*[*/:keys/*]*/) AND 
 -- name: drop_removed(keys, ids)
 DELETE FROM sqllock_schedules WHERE job_key IN (/*[*/:keys/*]*/) AND change_id IN (/*[*/:ids/*]*/);
 
--- name: latest_failures(after, before, skip, text, offset, size)
+-- name: latest_failures(after, before, offset, size)
 -- The recursion reads one entry of the index for each job, and jumps over the rest.
 WITH RECURSIVE failed (job_key) AS (
     SELECT :before
@@ -114,8 +110,7 @@ WITH RECURSIVE failed (job_key) AS (
 ), latest AS MATERIALIZED (
     SELECT job_key, (SELECT max(start_time) FROM sqllock_runs AS r WHERE outcome IN ('failed', 'timed_out', 'crashed', 'missed') AND r.job_key = failed.job_key) AS began
     FROM failed
-    WHERE (:text IS NULL OR instr(substr(job_key, :skip), :text) > 0)
-      AND (SELECT coalesce(removed, 0) FROM sqllock_jobs AS j LEFT JOIN sqllock_schedules USING (job_key) WHERE j.job_key = failed.job_key) = 0
+    WHERE (SELECT coalesce(removed, 0) FROM sqllock_jobs AS j LEFT JOIN sqllock_schedules USING (job_key) WHERE j.job_key = failed.job_key) = 0
 ), page AS (
     SELECT job_key, began, EXISTS (SELECT 1 FROM sqllock_runs AS r WHERE outcome = 'succeeded' AND r.job_key = latest.job_key AND start_time >= began) AS recovered
     FROM latest ORDER BY recovered, began DESC, job_key LIMIT :size OFFSET :offset

@@ -1,7 +1,7 @@
 package scheduler
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"time"
 
@@ -145,32 +145,6 @@ func (st *state) bringForward() time.Time {
 	return tick
 }
 
-// rerun asks for a past tick again. records are those that the tick has.
-func (st *state) rerun(tick time.Time, records []*entry) error {
-	scheduled := st.schedule.Next(tick.Add(-time.Microsecond)).Equal(tick)
-	switch {
-	case tick.Unix() < 0: // records have no key for it
-		return fmt.Errorf("%w: %s is before 1970", ErrRerunRefused, tick.Format(time.RFC3339))
-	case tick.After(st.now):
-		return fmt.Errorf("%w: %s has not come yet", ErrRerunRefused, tick.Format(time.RFC3339))
-	case !scheduled && len(records) == 0:
-		return fmt.Errorf("%w: %s is no tick of %q; the one before it is %s", ErrRerunRefused,
-			tick.Format(time.RFC3339Nano), st.spec, st.schedule.latest(tick).UTC().Format(time.RFC3339))
-	}
-	attempt := 1
-	for _, e := range records {
-		if e.OnDemand && e.Outcome == Pending {
-			return nil
-		} else if e.OnDemand && e.Outcome == Running {
-			return fmt.Errorf("%w: a rerun of %s is in progress", ErrRerunRefused, tick.Format(time.RFC3339))
-		} else if e.OnDemand {
-			attempt = max(attempt, e.Attempt+1)
-		}
-	}
-	st.newEntry(tick, attempt, Pending).OnDemand = true
-	return nil
-}
-
 // postpone takes back a claim whose function was never called, so that it is no attempt.
 func (st *state) postpone(e *entry, delay time.Duration) {
 	e.Outcome, e.Start = Pending, st.now.Add(delay)
@@ -189,7 +163,7 @@ func (st *state) blocked(j *job) bool { return !j.overlap && st.running() }
 // firstPending returns the pending entry that may start first.
 func (st *state) firstPending() (first *entry) {
 	for _, e := range st.open {
-		if e.Outcome == Pending && (!st.paused || e.OnDemand) && (first == nil || e.Start.Before(first.Start)) {
+		if e.Outcome == Pending && (!st.paused || e.OnDemand) && (first == nil || cmp.Or(e.Start.Compare(first.Start), e.Tick.Compare(first.Tick)) < 0) {
 			first = e
 		}
 	}

@@ -121,7 +121,7 @@ func (s *stepper) adoptNew(ctx context.Context, added []*job) error {
 
 // read returns every job, with a bare state for a stored schedule that has no row yet.
 func (s *stepper) read(ctx context.Context) (states map[string]*state, now time.Time, err error) {
-	after, before := keys.Namespace(s.locker.Namespace())
+	after, before := keys.Namespace(s.namespace)
 	err = s.store.Run(ctx, func(c *store.Conn) (err error) {
 		var changed []string
 		if err := c.Query(ctx, changedKeys, store.Collect(&changed), after, before, int64(upkeepBatch)); err != nil {

@@ -72,6 +72,7 @@ func (s *Scheduler) handle(j *job, opts []JobOption) error {
 		return fmt.Errorf("sqllock: kind %q already has a function", j.kind)
 	}
 	s.kinds[j.kind] = j
+	s.list(j)
 	s.announce(j.kind)
 	s.learned(j)
 	return nil

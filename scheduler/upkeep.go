@@ -183,7 +183,7 @@ func (l *loop) audit() {
 // keepUp does what a poll has shown the need for, other than starting jobs.
 func (l *loop) keepUp(ctx context.Context, c *store.Conn, o outlook, clockSetBack bool) error {
 	u := &l.upkeep
-	after, before := keys.Namespace(l.locker.Namespace())
+	after, before := keys.Namespace(l.namespace)
 	if time.Since(u.lastForgetting) > pollInterval {
 		u.lastForgetting = time.Now()
 		l.forgetTries()
@@ -260,7 +260,7 @@ func (l *loop) probe(ctx context.Context, c *store.Conn, firstStart time.Time) e
 		l.lookIn(wait)
 		return nil
 	}
-	after, before := keys.Namespace(l.locker.Namespace())
+	after, before := keys.Namespace(l.namespace)
 	l.upkeep.lastProbes = time.Now()
 	l.lookIn(interval)
 	return c.Query(ctx, runningSince, func(scan store.Scan) error {

@@ -39,3 +39,9 @@ FROM (SELECT start_time FROM sqllock_task_requests WHERE queue = :queue LIMIT :s
 
 -- name: line_before(key, id)
 SELECT id FROM sqllock_task_requests WHERE task_key = :key AND id < :id;
+
+-- name: merged_keys(after, before, size)
+SELECT task_key FROM sqllock_tasks WHERE task_key > :after AND task_key < :before ORDER BY task_key LIMIT :size;
+
+-- name: requested_keys(after, before, size)
+SELECT task_key FROM sqllock_task_requests WHERE task_key > :after AND task_key < :before ORDER BY task_key LIMIT :size;

@@ -3,7 +3,6 @@ package tasks
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -52,6 +51,10 @@ type Count struct {
 	Oldest time.Duration
 	// Paused means that [Queue.Pause] keeps its tasks from starting.
 	Paused bool
+	// Served means that a live instance handles the kind.
+	Served bool
+	// Abandoned is how many of the running tasks have lost their instance. One that handles the kind takes them over.
+	Abandoned int
 }
 
 // Counts returns a count for each kind that has tasks or is paused, by name. It counts up to limit
@@ -75,9 +78,13 @@ func (q *Queue) count(ctx context.Context, limit int) (counts []Count, err error
 		if err != nil {
 			return err
 		}
+		served, err := q.servedKinds(ctx, conn, now)
+		if err != nil {
+			return err
+		}
 		return q.eachStored(ctx, conn, func(stored string, plain queue) error {
 			if len(counts) == 0 || counts[len(counts)-1].Kind != plain.kind {
-				counts = append(counts, Count{Kind: plain.kind})
+				counts = append(counts, Count{Kind: plain.kind, Served: served[plain.kind]})
 			}
 			return counts[len(counts)-1].add(ctx, conn, stored, plain, now.UnixMicro(), limit)
 		})
@@ -85,7 +92,7 @@ func (q *Queue) count(ctx context.Context, limit int) (counts []Count, err error
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(counts, func(c Count) bool { return c == Count{Kind: c.Kind} }), nil
+	return slices.DeleteFunc(counts, func(c Count) bool { return c == Count{Kind: c.Kind, Served: c.Served} }), nil
 }
 
 // add counts the rows with one value in their queue column.
@@ -98,6 +105,11 @@ func (c *Count) add(ctx context.Context, db store.Querier, stored string, plain 
 	} else {
 		err = db.Query(ctx, countTasks, store.Into(&found.Waiting, &found.Delayed, &suspects, &found.Running, &found.Dead,
 			&firstDue, &requested, &requestedLater, &requests, &firstRequested, &c.Paused), []byte(stored), now, size, []byte(plain.settings()))
+	}
+	if err == nil && found.Running > 0 {
+		var rows []string
+		rows, err = abandoned(ctx, db, stored)
+		c.Abandoned = min(c.Abandoned+len(rows), limit)
 	}
 	if stored != plain.stored { // these are rings, whose requests are counted in the line
 		requested, requestedLater = 0, 0
@@ -146,6 +158,8 @@ type Info struct {
 	// Attempts counts those that have started, and Error is that of the last to fail.
 	Attempts int
 	Error    string
+	// Abandoned means that it is running, but has lost its instance.
+	Abandoned bool
 }
 
 // List returns the tasks in one state, the earliest first. Of an ordered key it has only the first request.
@@ -216,6 +230,10 @@ func (v *view) describe(ctx context.Context, rows []string) (all []Info, err err
 	if err := v.advanceLines(ctx, rows); err != nil {
 		return nil, err
 	}
+	lost, err := v.abandoned(ctx)
+	if err != nil {
+		return nil, err
+	}
 	for _, s := range v.states {
 		is := State(s.phase())
 		switch due := s.due(); {
@@ -227,40 +245,17 @@ func (v *view) describe(ctx context.Context, rows []string) (all []Info, err err
 			is = s.Ended
 		}
 		if is != "" {
-			all = append(all, Info{v.queue.kind, v.queue.key(s.key), is, time.UnixMicro(s.time()).UTC(), s.attempt, s.Error})
+			all = append(all, Info{v.queue.kind, v.queue.key(s.key), is, time.UnixMicro(s.time()).UTC(), s.attempt, s.Error, is == Running && slices.Contains(lost, s.key)})
 		}
 	}
 	return all, nil
 }
 
-// ErrNotFound means that Get knows nothing of a key.
-var ErrNotFound = errors.New("sqllock: no task has this key, or it ended over a day ago")
-
-// Get says what became of a key. One that is [Done] or [Cancelled] is remembered for at
-// least a day, with its time and attempts. One that was discarded is not.
-func (q *Queue) Get(ctx context.Context, kind, key string) (Info, error) {
-	plain, err := q.checkedQueue(kind, key)
-	if err != nil {
-		return Info{}, err
-	}
-	var found []Info
-	err = q.store.Run(ctx, func(conn *store.Conn) error {
-		found = nil
-		now, err := store.Now(ctx, conn)
-		for _, in := range plain.andTwin() {
-			if err != nil {
-				break
-			}
-			var more []Info
-			more, err = (&view{Queue: q, db: conn, queue: in, now: now.UnixMicro()}).describe(ctx, []string{in.row(key)})
-			found = append(found, more...)
+func (v *view) abandoned(ctx context.Context) ([]string, error) {
+	for _, s := range v.states {
+		if s.phase() == running {
+			return abandoned(ctx, v.db, v.queue.stored)
 		}
-		return err
-	})
-	if err != nil || len(found) == 0 {
-		return Info{}, cmp.Or(err, fmt.Errorf("%w: %.100q of kind %q", ErrNotFound, key, kind))
 	}
-	// With both ordered and other requests, what is unfinished matters most.
-	urgency := func(i Info) int { return slices.Index([]State{Delayed, Waiting, Running, Dead}, i.State) }
-	return slices.MaxFunc(found, func(a, b Info) int { return cmp.Or(cmp.Compare(urgency(a), urgency(b)), a.Time.Compare(b.Time)) }), nil
+	return nil, nil
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/instances"
 	"github.com/sqllock/sqllock/internal/loops"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
@@ -38,9 +39,10 @@ type loop struct {
 	// These belong to the loop's goroutine.
 	poller
 	roster
-	life    *life
-	trial   bool // a suspect is running
-	failure error
+	presence presence
+	life     *life
+	trial    bool // a suspect is running
+	failure  error
 
 	unrecorded sync.Map // of the owners of this instance's attempts
 	mu         sync.Mutex
@@ -73,6 +75,9 @@ func (q *Queue) Run(ctx context.Context) error {
 	defer l.close()
 	l.crew.Go(l.listen)
 	l.runUntilStopped()
+	if l.presence.kinds > 0 {
+		instances.Leave(l.store, l.presence.key)
+	}
 	l.drain()
 	return l.failure
 }
@@ -82,7 +87,7 @@ func (q *Queue) newLoop(ctx context.Context) (*loop, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &loop{Queue: q, crew: work.NewCrew(ctx, q.config.grace), locker: locker, ended: make(chan struct{}, 1)}, nil
+	return &loop{Queue: q, crew: work.NewCrew(ctx, q.config.grace), locker: locker, presence: newPresence(q.namespace), ended: make(chan struct{}, 1)}, nil
 }
 
 func (l *loop) close() {
@@ -164,6 +169,7 @@ func (l *loop) round() (err error) {
 		if err := l.poll(ctx); err != nil {
 			return err
 		}
+		err = l.showPresence(ctx) // its failure holds up no task
 	}
 	for _, n := range lanesOf(l.awake) {
 		if failure := l.serve(ctx, n); store.Is(failure, store.LockTimeout) {

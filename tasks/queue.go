@@ -49,3 +49,12 @@ func (q queue) line(row string) string { return keys.Child(q.source(), keys.Task
 
 // settings is the row that has the kind's pause and rate. No task has the empty key.
 func (q queue) settings() string { return keys.Child(q.plain, keys.Task, "") }
+
+// keyOfRow undoes row and line, for any queue.
+func keyOfRow(row string) string {
+	_, tag, key := keys.Parent(row)
+	if tag != keys.Task {
+		_, _, key = keys.Parent(key)
+	}
+	return key
+}

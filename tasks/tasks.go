@@ -23,6 +23,8 @@ import (
 
 	"github.com/sqllock/sqllock/internal/background"
 	"github.com/sqllock/sqllock/internal/batch"
+	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/trouble"
 	"github.com/sqllock/sqllock/internal/work"
@@ -81,7 +83,26 @@ func New(db *sqldb.DB, locker *lock.Locker, opts ...Option) (*Queue, error) {
 	if db == nil || locker == nil {
 		return nil, errors.New("sqllock: tasks.New needs a database handle and a locker")
 	}
-	q := &Queue{store: store.Of(db), namespace: locker.Namespace(), ttl: locker.TTL(), config: defaultConfig, wake: make(chan struct{}, 1)}
+	q, err := newQueue(db, locker.Namespace(), locker.TTL(), opts)
+	if err != nil {
+		return nil, err
+	}
+	q.store.UseWith(locker)
+	q.store.Offer(locker, store.Stepper{Step: q.step})
+	return q, nil
+}
+
+// Manage returns a queue for a program that only enqueues, looks at and controls a
+// namespace's tasks. It takes no locker, writes only when told to, and needs no closing.
+func Manage(db *sqldb.DB, namespace string) (*Queue, error) {
+	if err := keys.CheckNamespace(namespace); err != nil {
+		return nil, fmt.Errorf("sqllock: %w", err)
+	}
+	return newQueue(db, namespace, held.DefaultTTL, nil)
+}
+
+func newQueue(db *sqldb.DB, namespace string, ttl time.Duration, opts []Option) (*Queue, error) {
+	q := &Queue{store: store.Of(db), namespace: namespace, ttl: ttl, config: defaultConfig, wake: make(chan struct{}, 1)}
 	if err := q.store.Mistake(); err != nil {
 		return nil, err
 	}
@@ -91,8 +112,6 @@ func New(db *sqldb.DB, locker *lock.Locker, opts ...Option) (*Queue, error) {
 		}
 	}
 	q.inserts = batch.Batcher[[]insertion]{Tasks: background.New(), Run: q.insertBatch, Alone: func([]insertion) bool { return true }}
-	q.store.UseWith(locker)
-	q.store.Offer(locker, store.Stepper{Step: q.step})
 	return q, nil
 }
 

@@ -73,7 +73,7 @@ ON CONFLICT (lock_key) DO UPDATE SET acquire_time = excluded.acquire_time, expir
 -- name: labelled_holder(tag)
 -- The label names no schema, so the holder must also have written these tables.
 SELECT pid::bigint, trim(concat(application_name, ' ', host(client_addr) || ':' || client_port)),
-       coalesce((extract(epoch FROM clock_timestamp() - xact_start) * 1000000)::bigint, 0)
+       coalesce((extract(epoch FROM clock_timestamp() - xact_start) * 1000000)::bigint, 0), pid || ' ' || virtualtransaction
 FROM pg_locks AS label LEFT JOIN pg_stat_activity USING (pid)
 WHERE locktype = 'advisory' AND objsubid = 2 AND classid::int = -2 AND objid::bigint = :tag::bigint AND pid IS NOT NULL
   AND EXISTS (SELECT FROM pg_locks WHERE pid = label.pid AND relation = 'sqllock_fences'::regclass

@@ -6,6 +6,7 @@ package fencerow
 
 import (
 	"context"
+	"fmt"
 	"hash/crc32"
 	"strconv"
 	"strings"
@@ -65,6 +66,8 @@ func NoteSoon(s *store.Store, name string) (stop func()) {
 // A Holder is the transaction that has a txlock.
 type Holder struct {
 	Session int64 // zero if none was found
+	// Transaction tells it from the session's other transactions.
+	Transaction string
 	// Client and Age are zero if the server keeps them from our user.
 	Client string
 	Age    time.Duration
@@ -75,7 +78,7 @@ func HolderOf(ctx context.Context, c *store.Conn, d dialect.Dialect, name string
 	switch {
 	case d.Has(dialect.LockTable):
 		var micros int64
-		err = c.Query(ctx, labelledHolder, store.Into(&h.Session, &h.Client, &micros), tagOf(name))
+		err = c.Query(ctx, labelledHolder, store.Into(&h.Session, &h.Client, &micros, &h.Transaction), tagOf(name))
 		h.Age = time.Duration(micros) * time.Microsecond
 		return h, err
 	case d.Has(dialect.DirtyReads):
@@ -94,6 +97,7 @@ func uncommittedHolder(ctx context.Context, c *store.Conn, name string) (h Holde
 	for _, w := range open {
 		if session, ok := strings.CutPrefix(w.owner, Txlock+" "); ok {
 			var now int64
+			h.Transaction = fmt.Sprint(session, " ", w.expires)
 			h.Session, _ = strconv.ParseInt(session, 10, 64) // the server wrote it
 			err = c.Query(ctx, sessionHost, store.Into(&h.Client, &now), h.Session)
 			h.Age = max(time.Duration(now-w.expires)*time.Microsecond+rowLife, 0)

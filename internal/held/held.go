@@ -78,3 +78,6 @@ type Holder interface {
 	// Check confirms with the driver that the key is held.
 	Check(ctx context.Context) error
 }
+
+// DefaultTTL is a locker's, unless it is given another.
+const DefaultTTL = 30 * time.Second

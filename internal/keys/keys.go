@@ -105,6 +105,8 @@ const (
 	Reader      Tag = 'r' // a shared holder
 	Run         Tag = 't' // a record in a job's history
 	Line        Tag = 'w' // the ordered requests that wait for their turn
+	Cause       Tag = 'x' // why a request's outcome is unknown, after its label
+	Worker      Tag = 'y' // an instance of a task queue, after its namespace
 )
 
 // Encode spells key in namespace.
@@ -124,6 +126,9 @@ func Within(namespace, key string) string {
 func Namespace(namespace string) (after, before []byte) {
 	return Children(escape(namespace), inNamespace)
 }
+
+// Workers returns the bounds, both excluded, of the rows in which a namespace's task queues announce their kinds.
+func Workers(namespace string) (after, before []byte) { return Children(escape(namespace), Worker) }
 
 func escape(s string) string { return strings.ReplaceAll(s, "\x00", "\x00\x00") }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/internal/dburl"
+	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/setup"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
@@ -136,6 +137,9 @@ func (a *app) open(opts ...sqldb.Option) (dburl.Database, error) {
 		return dburl.Database{}, usage("no database: pass --db or set SQLLOCK_DB (there is no default, as a local file would lock nothing across hosts)")
 	}
 	if _, err := (dburl.Database{}).Strategy(a.strategy); err != nil {
+		return dburl.Database{}, exit{exitUsage, err}
+	}
+	if err := keys.CheckNamespace(a.namespace); err != nil {
 		return dburl.Database{}, exit{exitUsage, err}
 	}
 	if a.singleWriter {

@@ -25,6 +25,7 @@ import (
 
 type cronFlags struct {
 	check, system, overlap bool
+	noRecordOutput         bool
 	metrics                string
 	catchUp, retries       int
 	ttl, grace, within     seconds
@@ -73,6 +74,7 @@ func (a *app) cronCommand() *cobra.Command {
 	flags.BoolVar(&f.system, "system", false, "the file has a user column, as in /etc/cron.d")
 	flags.StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics at `ADDR`/metrics")
 	flags.BoolVar(&f.overlap, "overlap", false, "start a tick even while an earlier one is running")
+	flags.BoolVar(&f.noRecordOutput, "no-record-output", false, "keep the end of a failed run's output out of its record in the database")
 	flags.IntVar(&f.catchUp, "catch-up", 1, "after downtime, run up to `n` overdue ticks of each job")
 	flags.Var(&f.within, "catch-up-within", "how overdue those ticks may be (default a quarter of the job's interval, and at least an hour)")
 	flags.Var(&f.timeout, "timeout", "stop a job that has run for this long (default no limit)")
@@ -136,7 +138,7 @@ func (a *app) runCrontab(ctx context.Context, path string, jobs []crontab.Job, f
 	a.queue = newLogQueue(redacting{os.Stderr})
 	a.log = slog.New(slog.NewTextHandler(a.queue, nil))
 
-	commands, err := a.prepareJobs(jobs, f.ttl.Duration)
+	commands, err := a.prepareJobs(path, jobs, f)
 	if err != nil {
 		return exit{exitUsage, err}
 	}

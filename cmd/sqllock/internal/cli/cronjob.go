@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"os/user"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -30,15 +31,19 @@ type cronJob struct {
 	log    *slog.Logger
 	output *slog.Logger // waits for a slow reader, which log never does
 	login  string       // the name of the user that it runs as, if known
-	ttl    time.Duration
+	flags  *cronFlags
+	file   string
 	shell  string
 	home   string
 	base   []string             // the environment under the file's variables
 	as     *syscall.SysProcAttr // nil to run as this process's user
 }
 
-func (a *app) prepareJobs(jobs []crontab.Job, ttl time.Duration) ([]*cronJob, error) {
+func (a *app) prepareJobs(path string, jobs []crontab.Job, flags *cronFlags) ([]*cronJob, error) {
 	var all []*cronJob
+	if whole, err := filepath.Abs(path); err == nil {
+		path = whole
+	}
 	inherited, home, login := os.Environ(), os.Getenv("HOME"), ""
 	if u, err := user.Current(); err == nil { // a container's user may have no name
 		home, login = cmp.Or(home, u.HomeDir), u.Username
@@ -46,7 +51,7 @@ func (a *app) prepareJobs(jobs []crontab.Job, ttl time.Duration) ([]*cronJob, er
 	}
 	output := slog.New(slog.NewTextHandler(pacedWriter{a.queue}, nil))
 	for _, j := range jobs {
-		c := &cronJob{Job: j, log: a.log.With("job", j.Name), ttl: ttl, shell: cmp.Or(j.Env["SHELL"], procgroup.Shell), output: output.With("job", j.Name), login: login, home: home, base: inherited}
+		c := &cronJob{Job: j, log: a.log.With("job", j.Name), flags: flags, file: path, shell: cmp.Or(j.Env["SHELL"], procgroup.Shell), output: output.With("job", j.Name), login: login, home: home, base: inherited}
 		if err := c.prepare(); err != nil {
 			return nil, fmt.Errorf("line %d: %w", j.Line, err)
 		}
@@ -87,7 +92,7 @@ func (c *cronJob) run(ctx context.Context, run scheduler.Run) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(c.shell, procgroup.ShellFlag, c.Command)
+	cmd := procgroup.Line(c.shell, c.Command)
 	cmd.Dir, cmd.Env = c.home, slices.Concat(c.base, env, []string{"SHELL=" + c.shell, "SQLLOCK_TICK=" + clock(run.Tick)})
 	for name, value := range c.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
@@ -107,17 +112,19 @@ func (c *cronJob) run(ctx context.Context, run scheduler.Run) error {
 		return err
 	}
 	cmd.Stdout, cmd.Stderr = input, input
+	var end tail
 	logged := make(chan struct{})
 	go func() {
 		defer close(logged)
-		c.logLines(output)
+		defer output.Close()
+		c.logLines(io.TeeReader(output, &end))
 	}()
 
 	start := time.Now()
 	if !c.Quiet {
 		c.log.Info("started", "tick", run.Tick, "attempt", run.Attempt)
 	}
-	status, err := procgroup.Command{Cmd: cmd, KillAt: killAt(ctx, c.ttl), Deadlines: deadlines(ctx, c.ttl)}.Run(ctx)
+	status, err := procgroup.Command{Cmd: cmd, KillAt: killAt(ctx, c.flags.ttl.Duration), Deadlines: deadlines(ctx, c.flags.ttl.Duration)}.Run(ctx)
 	input.Close()
 	select {
 	case <-logged:
@@ -129,11 +136,30 @@ func (c *cronJob) run(ctx context.Context, run scheduler.Run) error {
 	if status != 0 {
 		err = exit{status: status}
 	}
-	return errors.Join(err, context.Cause(ctx))
+	if err = errors.Join(err, context.Cause(ctx)); err == nil {
+		return nil
+	}
+	if c.flags.noRecordOutput {
+		return c.failure(err, "")
+	}
+	return c.failure(err, end.masked(cmd.Env))
 }
 
-func (c *cronJob) logLines(output io.ReadCloser) {
-	defer output.Close()
+// failure puts the output's last line first, as a list shows only the start of an error.
+func (c *cronJob) failure(err error, output string) error {
+	where := fmt.Sprintf("%s:%d", c.file, c.Line)
+	last := output[strings.LastIndexByte(output, '\n')+1:]
+	summary := fmt.Sprintf("%.150s", last)
+	switch output {
+	case "":
+		return fmt.Errorf("%w (%s)", err, where)
+	case summary:
+		return fmt.Errorf("%w: %s (%s)", err, summary, where)
+	}
+	return fmt.Errorf("%w: %s (%s)\n\n%s", err, summary, where, output)
+}
+
+func (c *cronJob) logLines(output io.Reader) {
 	for lines := bufio.NewReaderSize(output, maxLogLine); ; {
 		line, _, err := lines.ReadLine()
 		if err != nil {

@@ -73,7 +73,7 @@ func (t *cronTable) reload(ctx context.Context) error {
 	if err != nil {
 		return exit{exitUsage, err}
 	}
-	jobs, err := t.prepareJobs(lines, t.flags.ttl.Duration)
+	jobs, err := t.prepareJobs(t.path, lines, t.flags)
 	if err != nil {
 		return exit{exitUsage, err}
 	}

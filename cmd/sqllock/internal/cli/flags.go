@@ -25,6 +25,20 @@ func (s *seconds) Set(text string) (err error) {
 	return nil
 }
 
+// nonEmpty is a flag that sets a condition, which an unset shell variable must not lift.
+type nonEmpty string
+
+func (n *nonEmpty) Type() string   { return "string" }
+func (n *nonEmpty) String() string { return string(*n) }
+
+func (n *nonEmpty) Set(text string) error {
+	if text == "" {
+		return errors.New("it is empty")
+	}
+	*n = nonEmpty(text)
+	return nil
+}
+
 // plainFlagError says what a flag takes, where pflag would pass on strconv's error.
 func plainFlagError(err error) error {
 	bad, ok := errors.AsType[*pflag.InvalidValueError](err)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,12 +24,8 @@ type recordRow struct {
 	Error    string    `json:"error,omitempty"`
 }
 
-func history(ctx context.Context, s *scheduler.Scheduler, job string, limit int) (rows []recordRow, err error) {
-	records, err := s.History(ctx, scheduler.Query{Job: job, Limit: limit})
-	for _, r := range records {
-		rows = append(rows, recordRow{r.Tick, r.LastTick, r.OnDemand, r.Attempt, r.Instance, r.Start, r.Duration.Seconds(), string(r.Outcome), redact(r.Error)})
-	}
-	return rows, err
+func newRecordRow(r scheduler.Record) recordRow {
+	return recordRow{r.Tick, r.LastTick, r.OnDemand, r.Attempt, r.Instance, r.Start, r.Duration.Seconds(), string(r.Outcome), redact(r.Error)}
 }
 
 // withScheduler is an action on a scheduler that runs nothing.
@@ -40,15 +35,15 @@ func (a *app) withScheduler(fn func(context.Context, *scheduler.Scheduler, []str
 		if err != nil {
 			return err
 		}
-		locker, err := a.locker(db)
+		s, err := scheduler.Manage(db.Handle, a.namespace)
 		if err != nil {
 			return err
 		}
-		s, err := scheduler.New(db.Handle, locker)
-		if err != nil {
-			return err
+		err = fn(ctx, s, args)
+		if errors.Is(err, scheduler.ErrRerunRefused) || errors.Is(err, scheduler.ErrChanged) {
+			return exit{exitUsage, err}
 		}
-		return fn(ctx, s, args)
+		return err
 	})
 }
 
@@ -77,81 +72,95 @@ func (a *app) jobsCommand() *cobra.Command {
 	cmd.AddCommand(historyCmd,
 		control("pause", "Stop every host from starting a job", (*scheduler.Scheduler).Pause),
 		control("resume", "Undo pause", (*scheduler.Scheduler).Resume),
-		control("run-now", "Have one host run a job once, outside its schedule", (*scheduler.Scheduler).RunNow),
+		a.runNowCommand(),
 		control("delete", "Delete a job or a stored schedule; an instance that still adds the job makes it again", (*scheduler.Scheduler).Unschedule),
-		&cobra.Command{
-			Use: "rerun JOB TICK", Short: "Have one host run a past tick again, such as one that was missed", Args: cobra.ExactArgs(2),
-			Example: "  sqllock jobs rerun billing 2027-01-01T00:00:00Z",
-			RunE:    a.withScheduler(rerun),
-		},
+		a.rerunCommand(),
 	)
 	return a.withJSON(cmd)
 }
 
-func rerun(ctx context.Context, s *scheduler.Scheduler, args []string) error {
-	tick, err := time.Parse(time.RFC3339, args[1])
-	if err != nil {
-		return usage("the tick %q is not a time with its zone; write it as `jobs history` does, such as 2027-01-01T00:00:00Z", args[1])
-	}
-	if err = s.Rerun(ctx, args[0], tick); errors.Is(err, scheduler.ErrRerunRefused) {
-		return exit{exitUsage, err}
-	}
-	return err
-}
-
 func (a *app) listJobs(ctx context.Context, s *scheduler.Scheduler, _ []string) error {
 	type row struct {
-		Name   string     `json:"name"`
-		Spec   string     `json:"spec"`
-		Kind   string     `json:"kind,omitempty"`
-		Paused bool       `json:"paused"`
-		Next   time.Time  `json:"next"`
-		Last   *recordRow `json:"last"`
+		Name      string     `json:"name"`
+		Spec      string     `json:"spec"`
+		Kind      string     `json:"kind,omitempty"`
+		Paused    bool       `json:"paused"`
+		Served    bool       `json:"served"`
+		Abandoned bool       `json:"abandoned"`
+		Next      time.Time  `json:"next"`
+		Last      *recordRow `json:"last"`
+		AsOf      time.Time  `json:"as_of"`
+		zone      *time.Location
 	}
-	jobs, err := s.Jobs(ctx)
-	if err != nil {
-		return err
-	}
-	rows := make([]row, len(jobs))
-	for i, j := range jobs {
-		last, err := history(ctx, s, j.Name, 1)
+	var rows []row
+	for q := (scheduler.JobQuery{Limit: 1000, Recent: 1}); ; {
+		jobs, err := s.Find(ctx, q)
 		if err != nil {
 			return err
 		}
-		if rows[i] = (row{Name: j.Name, Spec: j.Spec, Kind: j.Kind, Paused: j.Paused, Next: j.Next}); len(last) > 0 {
-			rows[i].Last = &last[0]
+		if len(jobs) == 0 {
+			break
+		}
+		for _, j := range jobs {
+			r := row{j.Name, j.Spec, j.Kind, j.Paused, j.Served, j.Abandoned, j.Next, nil, j.AsOf, j.Location}
+			if len(j.Recent) > 0 {
+				r.Last = new(newRecordRow(j.Recent[0]))
+			}
+			rows, q.From = append(rows, r), j.Name+"\x00"
 		}
 	}
-	return show(a, rows, "JOB,SCHEDULE,NEXT,LAST TICK,OUTCOME", func(r row) []string {
-		next, last := clock(r.Next), cmp.Or(r.Last, &recordRow{})
+	return show(a, rows, "JOB,SCHEDULE,NEXT,LAST TICK,OUTCOME,NOTE", func(r row) []string {
+		next, last := clock(r.Next.In(r.zone)), cmp.Or(r.Last, &recordRow{})
 		if r.Paused {
 			next = "paused"
 		}
-		return []string{r.Name, r.Spec, next, clock(last.LastTick), last.Outcome}
+		var note string
+		switch {
+		case r.Abandoned:
+			note = "its instance is gone"
+		case !r.Served:
+			note = "no live instance"
+		}
+		return []string{r.Name, r.Spec, next, clock(last.LastTick.In(r.zone)), last.Outcome, note}
 	})
 }
 
 func (a *app) showHistory(ctx context.Context, s *scheduler.Scheduler, name string, limit int) error {
-	rows, err := history(ctx, s, name, limit)
-	if len(rows) == 0 && err == nil {
-		var jobs []scheduler.Job
-		if jobs, err = s.Jobs(ctx); err == nil && !slices.ContainsFunc(jobs, func(j scheduler.Job) bool { return j.Name == name }) {
-			err = fmt.Errorf("%w: %q", scheduler.ErrUnknownJob, name)
-		}
-	}
+	jobs, err := s.Find(ctx, scheduler.JobQuery{Names: []string{name}})
 	if err != nil {
 		return err
 	}
+	records, err := s.History(ctx, scheduler.Query{Job: name, Limit: limit})
+	if err != nil {
+		return err
+	}
+	job := scheduler.Job{Location: time.UTC} // a history outlasts its job
+	if len(jobs) > 0 {
+		job = jobs[0]
+	} else if len(records) == 0 {
+		return fmt.Errorf("%w: %q", scheduler.ErrUnknownJob, name)
+	}
+	var rows []recordRow
+	for _, r := range records {
+		if r.Outcome == scheduler.Running && !job.AsOf.IsZero() {
+			r.Duration = max(job.AsOf.Sub(r.Start), 0)
+		}
+		rows = append(rows, newRecordRow(r))
+	}
+	local := func(t time.Time) string { return clock(t.In(job.Location)) }
 	return show(a, rows, "TICK,ATTEMPT,OUTCOME,INSTANCE,STARTED,TOOK,ERROR", func(r recordRow) []string {
-		tick := clock(r.Tick)
+		tick := local(r.Tick)
 		if r.OnDemand {
 			tick += " (on demand)"
 		} else if !r.LastTick.Equal(r.Tick) {
-			tick += " to " + clock(r.LastTick)
+			tick += " to " + local(r.LastTick)
 		}
 		if r.Attempt == 0 {
 			return []string{tick, "", r.Outcome, "", "", "", ""}
 		}
-		return []string{tick, fmt.Sprint(r.Attempt), r.Outcome, r.Instance, clock(r.Start), span(r.Took), r.Error}
+		if r.Outcome == string(scheduler.Running) && job.Abandoned {
+			r.Error = "its instance is gone"
+		}
+		return []string{tick, fmt.Sprint(r.Attempt), r.Outcome, r.Instance, local(r.Start), span(r.Took), r.Error}
 	})
 }

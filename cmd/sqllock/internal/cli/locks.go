@@ -24,12 +24,13 @@ type lockRow struct {
 	Expires   time.Time `json:"expires,omitzero"`
 	Waiters   int       `json:"waiters"`
 	Evicted   bool      `json:"evicted"`
+	Version   string    `json:"version"`
 }
 
 func (a *app) showLocks(locks []admin.Lock) error {
 	rows := make([]lockRow, len(locks))
 	for i, l := range locks {
-		rows[i] = lockRow{l.Namespace, l.Key, exactBytes(l.Key), l.Strategy, string(l.Mode), l.Holder, l.Session, l.HeldFor.Seconds(), l.Expires, l.Waiters, l.Evicted}
+		rows[i] = lockRow{l.Namespace, l.Key, exactBytes(l.Key), l.Strategy, string(l.Mode), l.Holder, l.Session, l.HeldFor.Seconds(), l.Expires, l.Waiters, l.Evicted, l.Version}
 	}
 	return show(a, rows, "KEY,NAMESPACE,STRATEGY,MODE,HOLDER,HELD FOR,EXPIRES,WAITERS", func(r lockRow) []string {
 		expires := clock(r.Expires)
@@ -65,6 +66,7 @@ func (a *app) lsCommand() *cobra.Command {
 
 func (a *app) releaseCommand() *cobra.Command {
 	var force bool
+	var version string
 	cmd := &cobra.Command{
 		Use:   "release [flags] KEY",
 		Short: "Take a lock away from its holders",
@@ -79,10 +81,12 @@ nobody holds the key.`,
 			if err != nil {
 				return err
 			}
-			evicted, err := admin.Release(ctx, db.Handle, admin.Eviction{Namespace: a.namespace, Key: args[0], Force: force})
+			evicted, err := admin.Release(ctx, db.Handle, admin.Eviction{Namespace: a.namespace, Key: args[0], Force: force, IfVersion: version})
 			switch {
 			case errors.Is(err, admin.ErrNeedsForce):
 				return usage("%w; pass --force", err)
+			case errors.Is(err, admin.ErrChanged):
+				return exit{exitUsage, err}
 			case err != nil:
 				return err
 			case len(evicted) == 0:
@@ -91,6 +95,7 @@ nobody holds the key.`,
 			return a.showLocks(evicted)
 		}),
 	}
+	cmd.Flags().Var((*nonEmpty)(&version), "if-version", "only if the key's holders still have this `version`, from ls --json")
 	cmd.Flags().BoolVar(&force, "force", false, "end an advisory holder's session, though it may hold other keys")
 	return a.withJSON(cmd)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -41,6 +42,7 @@ func (a *app) requestsCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    a.withGuard(a.listRequests),
 	}
+	var version string
 	cmd.AddCommand(&cobra.Command{
 		Use:   "settle ID FILE",
 		Short: "Record that a request took effect; its retries get the content of FILE, or of standard input for -",
@@ -50,14 +52,19 @@ func (a *app) requestsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return g.SettleID(ctx, args[0], result)
+			return g.SettleIf(ctx, idempotency.Unsettled{ID: args[0], Version: version}, result)
 		}),
 	}, &cobra.Command{
 		Use:   "forget ID",
 		Short: "Record that a request had no effect, so that its next retry runs",
 		Args:  cobra.ExactArgs(1),
-		RunE:  a.withGuard(func(ctx context.Context, g *idempotency.Guard, args []string) error { return g.ForgetID(ctx, args[0]) }),
+		RunE: a.withGuard(func(ctx context.Context, g *idempotency.Guard, args []string) error {
+			return g.ForgetIf(ctx, idempotency.Unsettled{ID: args[0], Version: version})
+		}),
 	})
+	for _, sub := range cmd.Commands() {
+		sub.Flags().Var((*nonEmpty)(&version), "if-version", "only if the request still has this `version`, from requests --json")
+	}
 	return a.withJSON(cmd)
 }
 
@@ -81,10 +88,13 @@ func readInput(name string, limit int64) (content []byte, err error) {
 
 func (a *app) listRequests(ctx context.Context, g *idempotency.Guard, _ []string) error {
 	type row struct {
-		ID    string  `json:"id"`
-		State string  `json:"state"`
-		Age   float64 `json:"age_seconds,omitempty"`
-		Label string  `json:"label"`
+		ID      string    `json:"id"`
+		State   string    `json:"state"`
+		Age     float64   `json:"age_seconds,omitempty"`
+		Label   string    `json:"label"`
+		Error   string    `json:"error,omitempty"`
+		Expires time.Time `json:"expires,omitzero"`
+		Version string    `json:"version"`
 	}
 	list, err := g.List(ctx)
 	if err != nil {
@@ -92,14 +102,16 @@ func (a *app) listRequests(ctx context.Context, g *idempotency.Guard, _ []string
 	}
 	rows := make([]row, len(list))
 	for i, u := range list {
-		if rows[i] = (row{u.ID, "unknown", u.Age.Seconds(), u.Label}); u.Running {
+		rows[i] = row{u.ID, "unknown", u.Age.Seconds(), u.Label, redact(u.Error), u.Expires, u.Version}
+		if u.Running {
 			rows[i].State = "running"
 		}
 	}
-	return show(a, rows, "ID,STATE,AGE,LABEL", func(r row) []string {
-		if r.Age == 0 {
-			return []string{r.ID, r.State, "", r.Label}
+	return show(a, rows, "ID,STATE,AGE,LABEL,EXPIRES,ERROR", func(r row) []string {
+		var age string
+		if r.Age != 0 {
+			age = span(r.Age)
 		}
-		return []string{r.ID, r.State, span(r.Age), r.Label}
+		return []string{r.ID, r.State, age, r.Label, clock(r.Expires), r.Error}
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -266,6 +267,9 @@ func (r *runner) say(format string, args ...any) {
 
 func (r *runner) execute(ctx context.Context, argv, env []string) (int, error) {
 	cmd := exec.Command(argv[0], argv[1:]...)
+	if r.flags.line != "" && slices.Equal(argv, r.argv) {
+		cmd = procgroup.Line(argv[0], r.flags.line)
+	}
 	if errors.Is(cmd.Err, exec.ErrDot) {
 		cmd.Err = nil // the user's PATH says so, and a shell would obey it
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -19,11 +20,7 @@ func (a *app) withQueue(fn func(context.Context, *tasks.Queue, []string) error) 
 		if err != nil {
 			return err
 		}
-		locker, err := a.locker(db)
-		if err != nil {
-			return err
-		}
-		q, err := tasks.New(db.Handle, locker, tasks.WithLogger(a.log))
+		q, err := tasks.Manage(db.Handle, a.namespace)
 		if err != nil {
 			return err
 		}
@@ -58,6 +55,10 @@ func (a *app) tasksCommand() *cobra.Command {
 		&cobra.Command{
 			Use: "cancel KIND KEY", Short: "Drop what has not started for a key, including retries; a running attempt goes on", Args: cobra.ExactArgs(2),
 			RunE: a.withQueue(func(ctx context.Context, q *tasks.Queue, args []string) error { return q.Cancel(ctx, args[0], args[1]) }),
+		},
+		&cobra.Command{
+			Use: "find TEXT [KIND]", Short: "Find tasks in any state by their key, or by a part of it", Args: cobra.RangeArgs(1, 2),
+			RunE: a.withQueue(a.findTasks),
 		},
 		&cobra.Command{
 			Use: "get KIND KEY", Short: "Say what became of a key", Args: cobra.ExactArgs(2),
@@ -111,14 +112,16 @@ func (a *app) deadCommand(name, done, short string,
 
 func (a *app) countTasks(ctx context.Context, q *tasks.Queue, limit int) error {
 	type row struct {
-		Kind    string  `json:"kind"`
-		Waiting int     `json:"waiting"`
-		Delayed int     `json:"delayed"`
-		Running int     `json:"running"`
-		Dead    int     `json:"dead"`
-		Capped  bool    `json:"capped"`
-		Oldest  float64 `json:"oldest_seconds"`
-		Paused  bool    `json:"paused"`
+		Kind      string  `json:"kind"`
+		Waiting   int     `json:"waiting"`
+		Delayed   int     `json:"delayed"`
+		Running   int     `json:"running"`
+		Dead      int     `json:"dead"`
+		Capped    bool    `json:"capped"`
+		Oldest    float64 `json:"oldest_seconds"`
+		Paused    bool    `json:"paused"`
+		Served    bool    `json:"served"`
+		Abandoned int     `json:"abandoned"`
 	}
 	counts, err := q.Counts(ctx, limit)
 	if err != nil {
@@ -126,13 +129,19 @@ func (a *app) countTasks(ctx context.Context, q *tasks.Queue, limit int) error {
 	}
 	rows := make([]row, len(counts))
 	for i, c := range counts {
-		rows[i] = row{c.Kind, c.Waiting, c.Delayed, c.Running, c.Dead, c.Capped, c.Oldest.Seconds(), c.Paused}
+		rows[i] = row{c.Kind, c.Waiting, c.Delayed, c.Running, c.Dead, c.Capped, c.Oldest.Seconds(), c.Paused, c.Served, c.Abandoned}
 	}
 	return show(a, rows, "KIND,WAITING,DELAYED,RUNNING,DEAD,OLDEST,NOTE", func(r row) []string {
 		var oldest string
 		var notes []string
 		if r.Paused {
 			notes = append(notes, "paused")
+		}
+		if !r.Served {
+			notes = append(notes, "no live instance")
+		}
+		if r.Abandoned > 0 {
+			notes = append(notes, fmt.Sprintf("the instance of %d running is gone", r.Abandoned))
 		}
 		if r.Waiting > 0 {
 			oldest = span(r.Oldest)
@@ -182,21 +191,37 @@ func (a *app) listTasks(ctx context.Context, q *tasks.Queue, query tasks.Query, 
 	return a.showTasks(all)
 }
 
+func (a *app) findTasks(ctx context.Context, q *tasks.Queue, args []string) error {
+	text, kind := args[0], strings.Join(args[1:], "")
+	found, complete, err := q.Search(ctx, kind, text, 100)
+	if err != nil {
+		return err
+	}
+	if !complete {
+		fmt.Fprintln(os.Stderr, "sqllock: the search stopped early, so there may be more; a whole key is always found")
+	}
+	return a.showTasks(found)
+}
+
 func (a *app) showTasks(list []tasks.Info) error {
 	type row struct {
-		Kind     string    `json:"kind"`
-		Key      string    `json:"key"`
-		KeyBytes string    `json:"key_base64,omitempty"`
-		State    string    `json:"state"`
-		Time     time.Time `json:"time"`
-		Attempts int       `json:"attempts"`
-		Error    string    `json:"error,omitempty"`
+		Kind      string    `json:"kind"`
+		Key       string    `json:"key"`
+		KeyBytes  string    `json:"key_base64,omitempty"`
+		State     string    `json:"state"`
+		Time      time.Time `json:"time"`
+		Attempts  int       `json:"attempts"`
+		Error     string    `json:"error,omitempty"`
+		Abandoned bool      `json:"abandoned,omitempty"`
 	}
 	var rows []row
 	for _, t := range list {
-		rows = append(rows, row{t.Kind, t.Key, exactBytes(t.Key), string(t.State), t.Time, t.Attempts, redact(t.Error)})
+		rows = append(rows, row{t.Kind, t.Key, exactBytes(t.Key), string(t.State), t.Time, t.Attempts, redact(t.Error), t.Abandoned})
 	}
 	return show(a, rows, "KIND,KEY,STATE,TIME,ATTEMPTS,ERROR", func(r row) []string {
+		if r.Abandoned {
+			r.State += ", but its instance is gone"
+		}
 		return []string{r.Kind, r.Key, r.State, clock(r.Time), fmt.Sprint(r.Attempts), r.Error}
 	})
 }

@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"os/signal"
 	"os/user"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -18,6 +20,16 @@ const (
 	Shell     = "cmd.exe"
 	ShellFlag = "/C"
 )
+
+// Line returns the command by which a shell runs a command line. cmd.exe does not undo Go's
+// quoting of an argument, so it is given the line as it is, in quotes that /S removes.
+func Line(shell, line string) *exec.Cmd {
+	cmd := exec.Command(shell, ShellFlag, line)
+	if strings.TrimSuffix(strings.ToLower(filepath.Base(shell)), ".exe") == "cmd" {
+		cmd.SysProcAttr = &syscall.SysProcAttr{CmdLine: syscall.EscapeArg(shell) + ` /S /C "` + line + `"`}
+	}
+	return cmd
+}
 
 // Main runs the program and exits with its status.
 func Main(program func() int) { os.Exit(program()) }

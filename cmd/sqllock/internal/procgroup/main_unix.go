@@ -4,6 +4,7 @@ package procgroup
 
 import (
 	"os"
+	"os/exec"
 	"os/signal"
 	"time"
 
@@ -85,3 +86,6 @@ func Notify(c chan<- os.Signal) {
 
 // Ends reports whether a signal asks a process to end.
 func Ends(s os.Signal) bool { return s == unix.SIGINT || s == unix.SIGQUIT || s == unix.SIGTERM }
+
+// Line returns the command by which a shell runs a command line.
+func Line(shell, line string) *exec.Cmd { return exec.Command(shell, ShellFlag, line) }

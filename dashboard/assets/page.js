@@ -7,6 +7,8 @@ const patience = 15000;
 const main = document.getElementById("main");
 const stale = document.getElementById("stale");
 const toggle = document.getElementById("live");
+const notice = document.getElementById("done");
+const noticeLife = 15000;
 let paused = false;
 let busy = false;
 let timer;
@@ -56,7 +58,7 @@ function patch(node, fresh) {
 }
 
 function warn(cause) {
-  const text = `${cause}. What you see is from ${document.getElementById("drawn").textContent} UTC.`;
+  const text = `${cause}. What you see is from ${document.getElementById("drawn").textContent}.`;
   if (stale.textContent !== text) stale.textContent = text;
   stale.hidden = false;
 }
@@ -70,7 +72,7 @@ async function load() {
     warn(`The server answered ${response.status} without the page, so you may need to sign in again`);
   } else if (!response.ok && !document.getElementById("problem")) {
     warn(page.querySelector("h1").textContent);
-  } else if (!paused && getSelection().type !== "Range") {
+  } else if (!paused) {
     patch(main, fresh);
     document.title = page.title;
     stale.hidden = true;
@@ -88,17 +90,27 @@ async function refresh() {
   timer = setTimeout(refresh, interval);
 }
 
-// The notice of a change is shown once, and stays out of a copied address.
-const address = new URL(location.href);
-if (address.searchParams.has("done")) {
-  history.replaceState(null, "", location.search.replace(/([?&])done=\w*&?/, "$1").replace(/[?&]$/, "") || location.pathname);
+// The notice of a change is shown for a while, and stays out of a copied address.
+if (new URL(location.href).searchParams.has("done")) {
+  history.replaceState(null, "", (location.search.replace(/([?&])done=[\w-]*&?/, "$1").replace(/[?&]$/, "") || location.pathname) + location.hash);
 }
+if (notice) setTimeout(() => notice.remove(), noticeLife);
 
-toggle.hidden = false;
-toggle.addEventListener("click", () => {
-  paused = !paused;
-  toggle.setAttribute("aria-pressed", paused);
-  refresh();
+// The address names the row that an action came from. If that has gone, its list stands in.
+if (location.hash && !document.getElementById(location.hash.slice(1))) document.getElementById("list")?.focus();
+
+// The second click of a double click would land on the next page, or send a form again.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("a, form button")) event.preventDefault();
 });
-document.addEventListener("visibilitychange", refresh);
-timer = setTimeout(refresh, interval);
+
+if (toggle) {
+  toggle.hidden = false;
+  toggle.addEventListener("click", () => {
+    paused = !paused;
+    toggle.setAttribute("aria-pressed", paused);
+    refresh();
+  });
+  document.addEventListener("visibilitychange", refresh);
+  timer = setTimeout(refresh, interval);
+}

@@ -1,0 +1,162 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+var (
+	askedSince = statement("asked_since")
+	attempted  = statement("attempted")
+)
+
+// MaxReruns is the most ticks in the range of one call of RerunMissed.
+const MaxReruns = 1000
+
+// RunNowIf is RunNow for a job as Find has shown it. If another run has been asked for
+// since [Job.AsOf], it returns [ErrChanged].
+func (s *Scheduler) RunNowIf(ctx context.Context, seen Job) error {
+	key := s.jobKey(seen.Name)
+	_, end := keys.Children(key, keys.Run)
+	var others int
+	var refusal error
+	err := s.change(ctx, seen.Name, change{
+		load: func(ctx context.Context, q store.Querier) error {
+			return q.Query(ctx, askedSince, store.Into(&others), []byte(tickKey(key, seen.AsOf)), end, seen.AsOf.UnixMicro())
+		},
+		apply: func(st *state) {
+			refusal = nil
+			if others > 0 {
+				refusal = ErrChanged
+				return
+			}
+			st.runNow()
+		},
+	})
+	return cmp.Or(err, refusal)
+}
+
+// Rerun asks for one more run of a past tick, even of a paused job, with that tick
+// as its [Run.Tick]. It runs whether the tick was missed, failed or succeeded, and
+// starts as a run from RunNow does. While one request for the tick is waiting,
+// another adds nothing. A time that is no past tick of the job gets [ErrRerunRefused].
+func (s *Scheduler) Rerun(ctx context.Context, name string, tick time.Time) error {
+	return s.RerunIf(ctx, Job{Name: name, AsOf: fromMicros(math.MaxInt64)}, tick)
+}
+
+// RerunIf is Rerun for a job as Find has shown it. If an attempt at the tick has been
+// asked for, begun or ended since [Job.AsOf], it returns [ErrChanged].
+func (s *Scheduler) RerunIf(ctx context.Context, seen Job, tick time.Time) error {
+	tick = tick.UTC()
+	var records []*entry
+	var refusal error
+	err := s.change(ctx, seen.Name, change{
+		load: loadTick(s.jobKey(seen.Name), tick, &records),
+		apply: func(st *state) {
+			if st.attemptedSince(records, seen.AsOf) {
+				refusal = ErrChanged
+				return
+			}
+			refusal = st.rerun(tick, records)
+		},
+	})
+	return cmp.Or(err, refusal)
+}
+
+// RerunMissed is Rerun for each tick from first to last that has had no attempt, because
+// it was missed, skipped or paused. They run in order. It returns how many there are, so a
+// second call returns zero. Both times must be ticks of the schedule in force.
+func (s *Scheduler) RerunMissed(ctx context.Context, name string, first, last time.Time) (n int, err error) {
+	key := s.jobKey(name)
+	var tried []int64
+	var refusal error
+	err = s.change(ctx, name, change{
+		load: func(ctx context.Context, q store.Querier) error {
+			tried = nil
+			return q.Query(ctx, attempted, store.Collect(&tried), []byte(tickKey(key, first)), []byte(tickKey(key, last.Add(time.Microsecond))))
+		},
+		apply: func(st *state) { n, refusal = st.rerunMissed(first.UTC(), last.UTC(), tried) },
+	})
+	if err != nil {
+		return 0, err
+	}
+	return n, refusal
+}
+
+// attemptedSince reports whether any of a tick's attempts has changed since t.
+func (st *state) attemptedSince(records []*entry, t time.Time) bool {
+	return slices.ContainsFunc(records, func(e *entry) bool {
+		changed := e.Start.Add(e.Duration)
+		if e.open() {
+			changed = e.Start
+		}
+		// A retry's start is ahead, and says nothing of when it was made.
+		return e.Attempt > 0 && !changed.Before(t) && !changed.After(st.now)
+	})
+}
+
+// rerunMissed asks for the ticks of a range that are not among tried, in microseconds.
+func (st *state) rerunMissed(first, last time.Time, tried []int64) (int, error) {
+	if err := cmp.Or(st.checkPast(first, false), st.checkPast(last, false)); err != nil {
+		return 0, err
+	}
+	switch {
+	case last.Before(first):
+		return 0, fmt.Errorf("%w: the last tick is before the first", ErrRerunRefused)
+	case last.After(st.lastTick):
+		return 0, fmt.Errorf("%w: %s is overdue, and may yet be caught up on", ErrRerunRefused, last.Format(time.RFC3339))
+	}
+	var ticks []time.Time
+	for tick := first; !tick.IsZero() && !tick.After(last); tick = st.schedule.Next(tick).UTC() {
+		if len(ticks) == MaxReruns {
+			return 0, fmt.Errorf("%w: the range has over %d ticks; end it at %s", ErrRerunRefused, MaxReruns, ticks[MaxReruns-1].Format(time.RFC3339))
+		}
+		ticks = append(ticks, tick)
+	}
+	ticks = slices.DeleteFunc(ticks, func(tick time.Time) bool { return slices.Contains(tried, tick.UnixMicro()) })
+	for _, tick := range ticks {
+		st.newEntry(tick, 1, Pending).OnDemand = true
+	}
+	return len(ticks), nil
+}
+
+// checkPast refuses a time that is no past tick. One that is recorded may be of an earlier spec.
+func (st *state) checkPast(tick time.Time, recorded bool) error {
+	scheduled := st.schedule.Next(tick.Add(-time.Microsecond)).Equal(tick)
+	switch {
+	case tick.Unix() < 0: // records have no key for it
+		return fmt.Errorf("%w: %s is before 1970", ErrRerunRefused, tick.Format(time.RFC3339))
+	case tick.After(st.now):
+		return fmt.Errorf("%w: %s has not come yet", ErrRerunRefused, tick.Format(time.RFC3339))
+	case !scheduled && !recorded:
+		return fmt.Errorf("%w: %s is no tick of %q; the one before it is %s", ErrRerunRefused,
+			tick.Format(time.RFC3339Nano), st.spec, st.schedule.latest(tick).UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
+// rerun asks for a past tick again. records are those that the tick has.
+func (st *state) rerun(tick time.Time, records []*entry) error {
+	if err := st.checkPast(tick, len(records) > 0); err != nil {
+		return err
+	}
+	attempt := 1
+	for _, e := range records {
+		if e.OnDemand && e.Outcome == Pending {
+			return nil
+		} else if e.OnDemand && e.Outcome == Running {
+			return fmt.Errorf("%w: a rerun of %s is in progress", ErrRerunRefused, tick.Format(time.RFC3339))
+		} else if e.OnDemand {
+			attempt = max(attempt, e.Attempt+1)
+		}
+	}
+	st.newEntry(tick, attempt, Pending).OnDemand = true
+	return nil
+}

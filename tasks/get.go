@@ -1,0 +1,146 @@
+package tasks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/stmt"
+	"github.com/sqllock/sqllock/internal/store"
+)
+
+var (
+	mergedKeys    = statement("merged_keys")
+	requestedKeys = statement("requested_keys")
+)
+
+// ErrNotFound means that Get knows nothing of a key.
+var ErrNotFound = errors.New("sqllock: no task has this key, or it ended over a day ago")
+
+// Get says what became of a key. One that is [Done] or [Cancelled] is remembered for at
+// least a day, with its time and attempts. One that was discarded is not.
+func (q *Queue) Get(ctx context.Context, kind, key string) (Info, error) {
+	plain, err := q.checkedQueue(kind, key)
+	if err != nil {
+		return Info{}, err
+	}
+	var found []Info
+	err = q.store.Run(ctx, func(conn *store.Conn) error {
+		found = nil
+		now, err := store.Now(ctx, conn)
+		for _, in := range plain.andTwin() {
+			if err != nil {
+				break
+			}
+			var more []Info
+			more, err = (&view{Queue: q, db: conn, queue: in, now: now.UnixMicro()}).describe(ctx, []string{in.row(key)})
+			found = append(found, more...)
+		}
+		return err
+	})
+	if err != nil || len(found) == 0 {
+		return Info{}, cmp.Or(err, fmt.Errorf("%w: %.100q of kind %q", ErrNotFound, key, kind))
+	}
+	// With both ordered and other requests, what is unfinished matters most.
+	urgency := func(i Info) int { return slices.Index([]State{Delayed, Waiting, Running, Dead}, i.State) }
+	return slices.MaxFunc(found, func(a, b Info) int { return cmp.Or(cmp.Compare(urgency(a), urgency(b)), a.Time.Compare(b.Time)) }), nil
+}
+
+// MaxSearch is how many keys Search looks through for a part of one.
+const MaxSearch = 200_000
+
+// Search finds up to limit tasks by key, in any state, of one kind or, if that is empty, of all.
+// If some have exactly the key text, with or without its surrounding spaces, it returns those.
+// Otherwise it returns those whose key contains it, ignoring case. complete is false if it
+// stopped at the limit, or after [MaxSearch] keys.
+func (q *Queue) Search(ctx context.Context, kind, text string, limit int) (found []Info, complete bool, err error) {
+	if limit < 1 || limit > MaxList {
+		return nil, false, fmt.Errorf("%w: a search finds 1 to %d tasks, and not %d", ErrInvalid, MaxList, limit)
+	}
+	exact, err := q.inEachKind(ctx, kind, slices.Compact([]string{text, strings.TrimSpace(text)}))
+	if err == nil {
+		found, err = q.getEach(ctx, exact, limit+1)
+	}
+	complete = true
+	if err == nil && len(found) == 0 {
+		var similar []Info
+		if similar, complete, err = q.keysContaining(ctx, kind, keys.NewSearch(text)); err == nil {
+			found, err = q.getEach(ctx, similar, limit+1)
+		}
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	return found[:min(len(found), limit)], complete && len(found) <= limit, nil
+}
+
+// inEachKind pairs each valid key with the kind, or with every kind that has rows.
+func (q *Queue) inEachKind(ctx context.Context, kind string, wanted []string) (pairs []Info, err error) {
+	kinds := []string{kind}
+	if kind == "" {
+		err = q.store.Run(ctx, func(conn *store.Conn) error {
+			kinds = nil
+			return q.eachStored(ctx, conn, func(_ string, plain queue) error { kinds = append(kinds, plain.kind); return nil })
+		})
+	}
+	for _, kind := range slices.Compact(kinds) {
+		for _, key := range wanted {
+			if keys.Check(key) == nil {
+				pairs = append(pairs, Info{Kind: kind, Key: key})
+			}
+		}
+	}
+	return pairs, err
+}
+
+func (q *Queue) getEach(ctx context.Context, wanted []Info, limit int) (found []Info, err error) {
+	for _, w := range wanted {
+		info, err := q.Get(ctx, w.Kind, w.Key)
+		if errors.Is(err, ErrNotFound) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, info)
+		if len(found) == limit {
+			break
+		}
+	}
+	return found, nil
+}
+
+// keysContaining returns the kinds and keys that match, in order.
+func (q *Queue) keysContaining(ctx context.Context, kind string, search keys.Search) (found []Info, complete bool, err error) {
+	after, before := keys.Namespace(q.namespace)
+	if kind != "" {
+		after, before = []byte(q.queueOf(kind).plain), []byte(q.queueOf(kind).plain+"\x01")
+	}
+	err = q.store.Run(ctx, func(conn *store.Conn) error {
+		found, complete = nil, true
+		for _, table := range []*stmt.Statement{mergedKeys, requestedKeys} {
+			read := 0
+			err := conn.Query(ctx, table, func(scan store.Scan) error {
+				var row string
+				err := scan(&row)
+				read++
+				if key := keyOfRow(row); key != "" && search.In(key) {
+					_, kind := keys.Decode(row)
+					found = append(found, Info{Kind: kind, Key: key})
+				}
+				return err
+			}, after, before, MaxSearch)
+			if err != nil {
+				return err
+			}
+			complete = complete && read < MaxSearch
+		}
+		return nil
+	})
+	slices.SortFunc(found, func(a, b Info) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Key, b.Key)) })
+	return slices.Compact(found), complete, err
+}
