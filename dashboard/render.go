@@ -51,6 +51,7 @@ var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"asset":  func(name string) string { return assets[name].address },
 		"label":  label,
+		"words":  strings.Fields,
 		"clip":   clip,
 		"span":   span,
 		"id":     rowID,

@@ -40,8 +40,8 @@ func (r Response) Bytes() []byte {
 
 var (
 	// startsAsResponse also matches what only looks like one: the output of curl -v, and UTF-16.
-	startsAsResponse = regexp.MustCompile(`(?i)^(?:HTTP/|(?:[*<>{}] [^\n]*\n|[<>]\r?\n)*< HTTP/|.{0,2}\x00?H\x00T\x00T\x00P\x00/)`)
-	statusLine       = regexp.MustCompile(`(?i)^(HTTP/\d(?:\.\d)?[ \t]+)?(\d{3})(?:[ \t]+([^\\{<]*))?$`)
+	startsAsResponse = regexp.MustCompile(`(?i)^(?:HTTP/|HTTP[ \t]+\d{3}\b|(?:[*<>{}] [^\n]*\n|[<>]\r?\n)*< HTTP/|.{0,2}\x00?H\x00T\x00T\x00P\x00/)`)
+	statusLine       = regexp.MustCompile(`(?i)^(HTTP(?:/\d(?:\.\d)?)?[ \t]+)?(\d{3})(?:[ \t]+([^\\{<]*))?$`)
 	headerName       = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
 	endOfHead        = regexp.MustCompile(`\n[ \t]*\r?\n`)
 )
@@ -80,7 +80,8 @@ func parseFinal(text []byte) (Response, error) {
 			return r, err
 		}
 		exact := r.Header.Get("Content-Length") == strconv.Itoa(len(r.Body)) && r.Header.Get("Transfer-Encoding") == ""
-		leadsOn := r.Status < http.StatusOK || r.Status/100 == 3 || strings.EqualFold(reason, "Connection established")
+		fromProxy := r.Status/100 == 2 && (r.Header.Get("Content-Type") == "" || strings.EqualFold(reason, "Connection established"))
+		leadsOn := r.Status < http.StatusOK || r.Status/100 == 3 || fromProxy
 		if exact || !leadsOn || !startsAsResponse.Match(r.Body) {
 			return r, r.finish(exact)
 		}

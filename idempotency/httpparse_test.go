@@ -23,6 +23,8 @@ func TestAResponseIsReadAsItWasMeant(t *testing.T) {
 		"strict":             "HTTP/1.1 402 Payment Required\r\nX-Reason: funds\r\n" + length + "\r\n\r\n" + body,
 		"typed":              "\n  http/1.1  402\nx-reason:funds \n \n" + body,
 		"without a version":  "402 Payment Required\nX-Reason: funds\n\n" + body,
+		"with only HTTP":     "HTTP 402 Payment Required\nX-Reason: funds\n\n" + body,
+		"through a proxy":    "HTTP/1.1 200 OK\r\n\r\nHTTP/2 402\r\nX-Reason: funds\r\n\r\n" + body,
 		"saved by an editor": "\ufeffHTTP/1.1 402 Payment Required\nX-Reason: funds\n" + length + "\n\n" + body + "\r\n",
 		"HTTP/2":             "HTTP/2 402 \r\nx-reason: funds\r\ndate: Sat, 02 Jan 2027 10:00:00 GMT\r\nset-cookie: a=b\r\n\r\n" + body,
 		"too short a length": "HTTP/1.1 402 Payment Required\nX-Reason: funds\nContent-Length: 2\n\n" + body,

@@ -18,8 +18,11 @@ SELECT job_key, coalesce((SELECT tick FROM sqllock_runs AS r WHERE outcome = 'su
                           ORDER BY start_time DESC LIMIT 1), 0)
 FROM sqllock_jobs AS j WHERE job_key IN (/*[*/:jobs/*]*/);
 
--- name: success_before(after, before)
-SELECT tick FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND outcome = 'succeeded' ORDER BY run_key DESC LIMIT 1;
+-- name: success_before(after, before, tick)
+SELECT coalesce(max(tick), 0) FROM (
+    SELECT tick FROM (SELECT tick FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND outcome = 'succeeded' ORDER BY run_key DESC LIMIT 1) AS recorded
+    UNION ALL
+    SELECT last_tick FROM sqllock_runs WHERE run_key = :after AND last_tick < :tick) AS known;
 
 -- name: complete(key, owner, expires)
 UPDATE sqllock_runs SET outcome = 'succeeded', expire_time = :expires WHERE run_key = :key AND owner = :owner AND outcome = 'running';

@@ -228,6 +228,7 @@ func (x *execution) finish(lease context.Context, outcome Outcome, took time.Dur
 			st.skip(x.job, &x.entry, earlier(st.now, x.entry.Start.Add(took)))
 		}
 		if e != nil {
+			e.previous = x.entry.previous
 			st.settle(e, end)
 		} else if completed {
 			done := x.entry

@@ -230,7 +230,7 @@ func (l *ledger) save(ctx context.Context, c *store.Conn, touched []*state, now 
 		written, dropped = append(written, st.written...), append(dropped, column[stmt.Bytes](st.dropped, (*entry).key)...)
 		for _, e := range slices.Concat(st.written, st.timed) {
 			if e.Outcome == Succeeded && !st.over() {
-				written = append(written, successOf(e))
+				written = append(written, successOf(e, l.config.history))
 			}
 		}
 		if st.over() {

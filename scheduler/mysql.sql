@@ -56,7 +56,8 @@ INSERT INTO sqllock_runs (run_key, job_key, tick, last_tick, on_demand, attempt,
 VALUES /*[*/(:run_key, :job_key, :tick, :last_tick, :on_demand, :attempt, :crashes, :transactional, :lock_name, :owner,
     :instance, :start_time, :end_time, :outcome, :error_text, :expire_time)/*]*/
 ON DUPLICATE KEY UPDATE
-    tick = GREATEST(tick, VALUES(tick)), transactional = VALUES(transactional), lock_name = VALUES(lock_name), owner = VALUES(owner),
+    tick = GREATEST(tick, VALUES(tick)), last_tick = GREATEST(last_tick, VALUES(last_tick)),
+    transactional = VALUES(transactional), lock_name = VALUES(lock_name), owner = VALUES(owner),
     instance = VALUES(instance), start_time = VALUES(start_time), end_time = VALUES(end_time),
     outcome = VALUES(outcome), error_text = VALUES(error_text), expire_time = VALUES(expire_time);
 

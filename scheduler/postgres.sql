@@ -62,7 +62,8 @@ SELECT * FROM unnest(:run_key::bytea[], :job_key::bytea[], :tick::bigint[], :las
     :instance::text[], :start_time::bigint[], :end_time::bigint[], :outcome::text[], :error_text::bytea[],
     :expire_time::bigint[])
 ON CONFLICT (run_key) DO UPDATE SET
-    tick = greatest(sqllock_runs.tick, excluded.tick), transactional = excluded.transactional, lock_name = excluded.lock_name, owner = excluded.owner,
+    tick = greatest(sqllock_runs.tick, excluded.tick), last_tick = greatest(sqllock_runs.last_tick, excluded.last_tick),
+    transactional = excluded.transactional, lock_name = excluded.lock_name, owner = excluded.owner,
     instance = excluded.instance, start_time = excluded.start_time, end_time = excluded.end_time,
     outcome = excluded.outcome, error_text = excluded.error_text, expire_time = excluded.expire_time;
 

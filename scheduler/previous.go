@@ -28,9 +28,14 @@ const (
 // successKey sorts just before the job's records, and outside every search for them.
 func successKey(jobKey string) string { return keys.Child(jobKey, keys.Run, "") }
 
-// successOf returns the row to write for a run that has succeeded. Saving it never lowers the tick.
-func successOf(e *entry) *entry {
-	return &entry{jobKey: e.jobKey, Record: Record{Tick: e.Tick, LastTick: e.Tick, Start: e.Start, Outcome: latestSuccess}}
+// successOf returns the row to write for a run that has succeeded. Saving it never lowers its ticks.
+// Its last tick is the latest success that was followed by a long gap, whose record may be gone.
+func successOf(e *entry, history time.Duration) *entry {
+	row := &entry{jobKey: e.jobKey, Record: Record{Tick: e.Tick, LastTick: fromMicros(0), Start: e.Start, Outcome: latestSuccess}}
+	if !e.previous.IsZero() && e.Tick.Sub(e.previous) > history/2 {
+		row.LastTick = e.previous
+	}
+	return row
 }
 
 // findPrevious sets previous in the runs that have just been claimed. It also reads the
@@ -53,7 +58,7 @@ func findPrevious(ctx context.Context, q store.Querier, claimed []*entry) error 
 		tick := latest[e.jobKey]
 		if tick >= e.Tick.UnixMicro() { // a later tick has overtaken it
 			tick = 0
-			if err := q.Query(ctx, successBefore, store.Into(&tick), []byte(successKey(e.jobKey)), []byte(tickKey(e.jobKey, e.Tick))); err != nil {
+			if err := q.Query(ctx, successBefore, store.Into(&tick), []byte(successKey(e.jobKey)), []byte(tickKey(e.jobKey, e.Tick)), e.Tick.UnixMicro()); err != nil {
 				return err
 			}
 		}

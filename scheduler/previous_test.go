@@ -76,3 +76,57 @@ func TestTransactionalJobsAreRetriedUntilTheirNextTick(t *testing.T) {
 	// After 1, 3, 7, 15 and 31 seconds. The next would come after 63.
 	require.Equal(t, map[string]int{"plain": 1, "default": 6, "stored": 6, "none": 1, "longer": 3}, attempts)
 }
+
+func TestPreviousOutlastsTheHistoryForARunOutOfOrder(t *testing.T) {
+	db, cron := newCron(t)
+	var runs []scheduler.Run
+	require.NoError(t, cron.Add("invoice", "@monthly", func(_ context.Context, run scheduler.Run) error { runs = append(runs, run); return nil }))
+	db.Advance(100 * day)
+	latest := runs[len(runs)-1]
+	_, err := db.Pool.ExecContext(t.Context(), "DELETE FROM sqllock_runs WHERE outcome = 'succeeded' AND tick < ?", latest.Tick.UnixMicro())
+	require.NoError(t, err)
+	for range 2 {
+		require.NoError(t, cron.RunNow(t.Context(), "invoice"))
+		db.Advance(time.Second)
+	}
+	require.NoError(t, cron.Rerun(t.Context(), "invoice", latest.Tick))
+	db.Advance(0)
+	require.Equal(t, latest.Tick, runs[len(runs)-1].Tick)
+	require.Equal(t, latest.Tick.AddDate(0, -1, 0), runs[len(runs)-1].Previous)
+}
+
+func TestMissedTicksAreRerunInOrderAndOnce(t *testing.T) {
+	db, cron := newCron(t)
+	var reruns []time.Time
+	require.NoError(t, cron.Add("report", "@hourly", func(_ context.Context, run scheduler.Run) error {
+		if run.OnDemand {
+			reruns = append(reruns, run.Tick)
+		}
+		return nil
+	}))
+	db.Advance(time.Hour)
+	db.Jump(100 * day)
+	db.Advance(time.Minute)
+	history, err := cron.History(t.Context(), scheduler.Query{Job: "report"})
+	require.NoError(t, err)
+	missed := history[1]
+	require.Equal(t, scheduler.Missed, missed.Outcome)
+	hour := func(n int) time.Time { return missed.LastTick.Add(time.Duration(n) * time.Hour) }
+	for cause, ends := range map[string][2]time.Time{
+		"over 1000 ticks": {missed.Tick, hour(0)}, "before the first": {hour(0), hour(-1)},
+		"is no tick": {hour(-1).Add(time.Second), hour(0)}, "has not come": {hour(0), hour(9)},
+	} {
+		_, err := cron.RerunMissed(t.Context(), "report", ends[0], ends[1])
+		require.ErrorIs(t, err, scheduler.ErrRerunRefused)
+		require.ErrorContains(t, err, cause)
+	}
+	require.NoError(t, cron.Rerun(t.Context(), "report", hour(-1)))
+	db.Advance(time.Second)
+	for _, want := range []int{3, 0} {
+		n, err := cron.RerunMissed(t.Context(), "report", hour(-3), hour(1))
+		require.NoError(t, err)
+		require.Equal(t, want, n)
+		db.Advance(time.Second)
+	}
+	require.Equal(t, []time.Time{hour(-1), hour(-3), hour(-2), hour(0)}, reruns)
+}

@@ -15,9 +15,12 @@ func (st *state) adopt(s Schedule, from time.Time) {
 		return
 	}
 	st.unskip(from)
+	if st.paused {
+		st.account(from, Paused)
+	}
 	old, lastRun := st.schedule, st.lastRun()
 	first := s.Next(later(from, st.lastTick))
-	leavesGap := !st.paused && first.After(st.now) && leavesPeriodOut(old, s, lastRun, first)
+	leavesGap := first.After(st.now) && leavesPeriodOut(old, s, st.coveredUntil(lastRun), first)
 
 	// An earlier change may have left a tick for a gap that this one closes.
 	for _, e := range slices.Clone(st.open) {
@@ -25,18 +28,33 @@ func (st *state) adopt(s Schedule, from time.Time) {
 			st.drop(e)
 		}
 	}
-	if leavesGap && !slices.ContainsFunc(st.open, (*entry).leftOver) {
+	fillsGap := func(e *entry) bool { return e.leftOver() && (!st.paused || e.Tick.After(from)) }
+	if leavesGap && !slices.ContainsFunc(st.open, fillsGap) {
 		st.keepOldTick(from, first)
 	}
-	if st.paused {
-		st.account(from, Paused)
-	} else {
-		st.account(from, Missed)
-	}
+	st.account(from, Missed)
 	st.spec, st.schedule, st.lastTick, st.changed = s.String(), s, later(from, st.lastTick), true
-	if !st.paused && repeatsPeriod(old, s, lastRun, first) {
+	if repeatsPeriod(old, s, lastRun, first) {
 		st.account(first, Skipped)
 	}
+}
+
+// coveredUntil returns the tick up to which no run is owed: the last run, or one that was
+// paused, or the last before the job was made.
+func (st *state) coveredUntil(lastRun time.Time) time.Time {
+	if st.schedule.zone == nil {
+		return lastRun
+	}
+	covered := lastRun
+	for _, e := range slices.Concat(st.recent, st.written) {
+		if e.Outcome == Paused {
+			covered = later(covered, e.LastTick)
+		}
+	}
+	if covered.IsZero() {
+		return st.schedule.latest(st.lastTick)
+	}
+	return covered
 }
 
 // keepOldTick lets one more tick of the old schedule run before first: its latest that

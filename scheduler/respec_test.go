@@ -121,6 +121,7 @@ func TestMovingANightlyJob(t *testing.T) {
 		"to London":           {func(l *timeline) { l.change(london) }, []string{"02T07:00 succeeded", "03T02:00 succeeded"}},
 		"and back":            {func(l *timeline) { l.change(london); l.change(newYork) }, []string{"02T07:00 succeeded"}},
 		"and paused":          {func(l *timeline) { l.change(london); l.pause(); l.now = when("02T07:10"); l.resume() }, []string{"02T07:00 paused", "03T02:00 succeeded"}},
+		"during a pause":      {func(l *timeline) { l.pause(); l.change(london); l.now = when("02T04:01"); l.resume() }, []string{"02T07:00 succeeded", "03T02:00 succeeded"}},
 		"and then off":        {func(l *timeline) { l.change(london); l.now = when("02T20:00") }, []string{"02T07:00 missed", "03T02:00 succeeded"}},
 		"while it is overdue": {func(l *timeline) { l.now = when("02T07:10"); l.change(london) }, []string{"02T07:00 succeeded", "03T02:00 succeeded"}},
 	} {
@@ -130,6 +131,43 @@ func TestMovingANightlyJob(t *testing.T) {
 		l.runUntil(when("03T03:00"))
 		require.Equal(t, append([]string{"01T07:00 succeeded"}, c.want...), l.outcomes(), name)
 	}
+}
+
+func TestMovingAJobThatIsPausedNewOrRetrying(t *testing.T) {
+	when := func(text string) time.Time { return at(t, "2026-01-"+text+":00Z") }
+	two, three := mustParse(t, "0 2 * * *"), mustParse(t, "0 3 * * *")
+	for resumed, want := range map[string][]string{
+		"01T02:30": {"01T02:00 succeeded", "01T03:00 skipped"},
+		"09T01:00": {"01T02:00 succeeded", "02T02:00 paused", "09T03:00 succeeded"},
+	} {
+		l := newTimeline(two, when("01T00:00"))
+		l.runUntil(when("01T02:30"))
+		l.pause()
+		l.now = when(resumed)
+		l.change(three)
+		l.resume()
+		l.runUntil(l.now.Add(9 * time.Hour))
+		require.Equal(t, want, l.outcomes())
+	}
+
+	l := newTimeline(mustParse(t, "CRON_TZ=America/New_York 0 2 * * *"), when("01T07:30"))
+	l.runUntil(when("02T04:00"))
+	l.change(mustParse(t, "CRON_TZ=Europe/London 0 2 * * *"))
+	l.runUntil(when("03T03:00"))
+	require.Equal(t, []string{"02T07:00 succeeded", "03T02:00 succeeded"}, l.outcomes())
+}
+
+func TestADefaultRetrySkipsNoTick(t *testing.T) {
+	l := newTimeline(mustParse(t, "* * * * *"), at(t, "2026-01-01T00:00:00Z"))
+	l.job.transactional, l.job.retries = true, retries{Retries: work.DefaultRetries, untilNextTick: true}
+	for range 4 {
+		l.now = later(l.now, l.due())
+		e := l.claim(&l.job, "owner", "", time.Time{})
+		l.now = l.now.Add(25 * time.Second)
+		l.skip(&l.job, e, l.now)
+		l.settle(e, ending{outcome: Failed, retries: l.job.retries})
+	}
+	require.Contains(t, l.outcomes(), "01T00:02 failed")
 }
 
 func TestASkippedTickHidesNoneOfALaterSpec(t *testing.T) {

@@ -57,7 +57,8 @@ INSERT INTO sqllock_runs (run_key, job_key, tick, last_tick, on_demand, attempt,
 VALUES /*[*/(:run_key, :job_key, :tick, :last_tick, :on_demand, :attempt, :crashes, :transactional, :lock_name, :owner,
     :instance, :start_time, :end_time, :outcome, :error_text, :expire_time)/*]*/
 ON CONFLICT (run_key) DO UPDATE SET
-    tick = max(tick, excluded.tick), transactional = excluded.transactional, lock_name = excluded.lock_name, owner = excluded.owner,
+    tick = max(tick, excluded.tick), last_tick = max(last_tick, excluded.last_tick),
+    transactional = excluded.transactional, lock_name = excluded.lock_name, owner = excluded.owner,
     instance = excluded.instance, start_time = excluded.start_time, end_time = excluded.end_time,
     outcome = excluded.outcome, error_text = excluded.error_text, expire_time = excluded.expire_time;
 

@@ -251,9 +251,10 @@ func (st *state) window(j *job, oldest time.Time) time.Duration {
 
 // skip accounts for the ticks up to until that found a run in progress. Only the
 // instance that runs it can know that. If ticks were already overdue when it
-// started, newer ones join that backlog instead.
+// started, newer ones join that backlog instead. A retry that nobody chose costs no tick.
 func (st *state) skip(j *job, run *entry, until time.Time) {
-	if !j.overlap && !st.paused && !st.removed() && st.next().After(run.Start) {
+	defaultRetry := run.Attempt > 1 && j.retries.untilNextTick
+	if !defaultRetry && !j.overlap && !st.paused && !st.removed() && st.next().After(run.Start) {
 		st.account(until, Skipped)
 	}
 }

@@ -95,7 +95,7 @@ func (q *Queue) exchange(ctx context.Context, x *exchange) error {
 
 func (x *exchange) reportUnreadable(ctx context.Context) {
 	for row, cause := range x.unreadable {
-		subject := trouble.Subject("task", x.queue.kind+"/"+x.queue.key(row), x.namespace)
+		subject := trouble.Subject("task", x.queue.kind+"/"+keyOfRow(row), x.namespace)
 		x.troubles.Report(ctx, x.store, x.config.log(), subject, cause)
 	}
 }
@@ -189,7 +189,7 @@ func (x *exchange) find(ctx context.Context) (keys []string, err error) {
 		}
 		keys = append(keys, string(key))
 		return err
-	}, []byte(x.queue.stored), s.from.request, s.requests, s.from.due, tasks, s.suspects, overdue, []byte(x.queue.twin().stored))
+	}, []byte(x.queue.stored), s.from.request, s.requests, s.from.due, tasks, s.suspects, overdue, []byte(x.queue.twin().stored), string(x.queue.announcing()))
 	s.from, s.moreRequests, s.moreDue = reached, requests == s.requests, due == tasks
 	return keys, err
 }

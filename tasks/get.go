@@ -37,7 +37,7 @@ func (q *Queue) Get(ctx context.Context, kind, key string) (Info, error) {
 				break
 			}
 			var more []Info
-			more, err = (&view{Queue: q, db: conn, queue: in, now: now.UnixMicro()}).describe(ctx, []string{in.row(key)})
+			more, err = (&view{Queue: q, db: conn, queue: in, now: now.UnixMicro()}).get(ctx, in.row(key))
 			found = append(found, more...)
 		}
 		return err
@@ -48,6 +48,16 @@ func (q *Queue) Get(ctx context.Context, kind, key string) (Info, error) {
 	// With both ordered and other requests, what is unfinished matters most.
 	urgency := func(i Info) int { return slices.Index([]State{Delayed, Waiting, Running, Dead}, i.State) }
 	return slices.MaxFunc(found, func(a, b Info) int { return cmp.Or(cmp.Compare(urgency(a), urgency(b)), a.Time.Compare(b.Time)) }), nil
+}
+
+// get looks twice at an ordered key that seems to be at rest, as an exchange may have moved
+// its request from the line to the row between the readings of the two.
+func (v *view) get(ctx context.Context, row string) ([]Info, error) {
+	found, err := v.describe(ctx, []string{row})
+	if err == nil && v.queue.ordered && v.states[row].phase() == resting {
+		return v.describe(ctx, []string{row})
+	}
+	return found, err
 }
 
 // MaxSearch is how many keys Search looks through for a part of one.

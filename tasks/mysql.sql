@@ -18,7 +18,7 @@ SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)), CONCAT_WS(','
     COALESCE((SELECT MIN(due_time) FROM sqllock_tasks WHERE queue = :queues AND state = 'suspect'), -1),
     CASE WHEN :rewind THEN COALESCE((SELECT MIN(due_time) FROM sqllock_tasks WHERE queue = :queues AND state = 'running'), -1) ELSE -1 END/*]*/);
 
--- name: candidates(queue, request_id, requests, due_time, tasks, suspects, overdue, twin)
+-- name: candidates(queue, request_id, requests, due_time, tasks, suspects, overdue, twin, action)
 SELECT 'clock', X'', TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
 UNION ALL
 SELECT * FROM (SELECT 'request', task_key, id FROM sqllock_task_requests FORCE INDEX (sqllock_task_requests_queue)
@@ -30,7 +30,7 @@ UNION ALL
 SELECT * FROM (SELECT 'suspect', task_key, due_time FROM sqllock_tasks FORCE INDEX (sqllock_tasks_due)
                WHERE queue = :queue AND state = 'suspect' ORDER BY due_time LIMIT :suspects) AS suspects
 UNION ALL
-SELECT * FROM (SELECT 'overdue', task_key, 0 FROM sqllock_task_requests FORCE INDEX (action) WHERE action = 'enqueue' AND queue = :queue
+SELECT * FROM (SELECT 'overdue', task_key, 0 FROM sqllock_task_requests FORCE INDEX (action) WHERE action = :action AND queue = :queue
                  AND start_time <= TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) ORDER BY start_time, id LIMIT :overdue) AS overdue
 UNION ALL
 SELECT * FROM (SELECT 'twin', task_key, 0 FROM sqllock_tasks FORCE INDEX (sqllock_tasks_due) WHERE queue = :twin AND state = 'running' LIMIT 1) AS twin;

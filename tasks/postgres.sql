@@ -40,7 +40,7 @@ SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint,
            ',' ORDER BY k.place)
 FROM unnest(:queues::bytea[], :request_ids::bigint[], :due_times::bigint[]) WITH ORDINALITY AS k (queue, id, due, place);
 
--- name: candidates(queue, request_id, requests, due_time, tasks, suspects, overdue, twin)
+-- name: candidates(queue, request_id, requests, due_time, tasks, suspects, overdue, twin, action)
 SELECT 'clock', ''::bytea, (extract(epoch FROM statement_timestamp()) * 1000000)::bigint
 UNION ALL
 (SELECT 'request', task_key, id FROM sqllock_task_requests WHERE queue = :queue::bytea AND id >= :request_id::bigint ORDER BY id LIMIT :requests::bigint)
@@ -50,7 +50,7 @@ UNION ALL
 UNION ALL
 (SELECT 'suspect', task_key, due_time FROM sqllock_tasks WHERE queue = :queue AND state = 'suspect' ORDER BY due_time LIMIT :suspects::bigint)
 UNION ALL
-(SELECT 'overdue', task_key, 0 FROM sqllock_task_requests WHERE queue = :queue AND action = 'enqueue'
+(SELECT 'overdue', task_key, 0 FROM sqllock_task_requests WHERE queue = :queue AND action IN ('enqueue', 'ring')
    AND start_time <= (extract(epoch FROM statement_timestamp()) * 1000000)::bigint ORDER BY start_time, id LIMIT :overdue::bigint)
 UNION ALL
 (SELECT 'twin', task_key, 0 FROM sqllock_tasks WHERE queue = :twin::bytea AND state = 'running' ORDER BY due_time DESC LIMIT 1);

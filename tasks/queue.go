@@ -58,3 +58,11 @@ func keyOfRow(row string) string {
 	}
 	return key
 }
+
+// announcing is the action of the requests that tell the queue of a run.
+func (q queue) announcing() action {
+	if q.ordered {
+		return ring
+	}
+	return enqueue
+}

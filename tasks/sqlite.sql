@@ -12,7 +12,7 @@ SELECT CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000, CONCAT_WS(',',
     COALESCE((SELECT MIN(due_time) FROM sqllock_tasks WHERE queue = :queues AND state = 'suspect'), -1),
     CASE WHEN :rewind THEN COALESCE((SELECT MIN(due_time) FROM sqllock_tasks WHERE queue = :queues AND state = 'running'), -1) ELSE -1 END/*]*/);
 
--- name: candidates(queue, request_id, requests, due_time, tasks, suspects, overdue, twin)
+-- name: candidates(queue, request_id, requests, due_time, tasks, suspects, overdue, twin, action)
 SELECT 'clock', X'', CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000
 UNION ALL
 SELECT * FROM (SELECT 'request', task_key, id FROM sqllock_task_requests
@@ -24,7 +24,7 @@ UNION ALL
 SELECT * FROM (SELECT 'suspect', task_key, due_time FROM sqllock_tasks
                WHERE queue = :queue AND state = 'suspect' ORDER BY due_time LIMIT :suspects) AS suspects
 UNION ALL
-SELECT * FROM (SELECT 'overdue', task_key, 0 FROM sqllock_task_requests WHERE action = 'enqueue' AND queue = :queue
+SELECT * FROM (SELECT 'overdue', task_key, 0 FROM sqllock_task_requests WHERE action IN ('enqueue', 'ring') AND queue = :queue
                  AND start_time <= CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000 ORDER BY start_time, id LIMIT :overdue) AS overdue
 UNION ALL
 SELECT * FROM (SELECT 'twin', task_key, 0 FROM sqllock_tasks WHERE queue = :twin AND state = 'running' LIMIT 1) AS twin;

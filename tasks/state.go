@@ -23,7 +23,7 @@ import (
 
 const (
 	never = math.MaxInt64
-	// farFuture, plus its place in the order of requests, is the expiry of a waiting row.
+	// farFuture, plus its place in the order of requests, is the expiry of a row that has one.
 	farFuture = 1 << 62
 	// keepEnded is how long Get can tell what became of a key.
 	keepEnded = int64(24 * time.Hour / time.Microsecond)
@@ -169,15 +169,17 @@ func (s *state) due() int64 {
 // expiry is when the row is of no more use.
 func (s *state) expiry(keepDead int64) int64 {
 	switch heldBack, p := max(s.NotBefore, s.DoneUntil), s.phase(); {
-	case p == waiting:
+	case p == waiting, p == suspect:
 		return farFuture + s.Next.Order
+	case s.ordered && p != resting: // also when dead, as it holds up its line
+		return farFuture + s.Serving.Order
 	case p == resting && s.Paused:
 		return never
 	case p == resting && s.Ended == "":
 		return heldBack
 	case p == resting:
 		return max(heldBack, s.since) + keepEnded
-	case p == dead && !s.ordered: // an ordered one holds up its line
+	case p == dead:
 		return max(heldBack, s.since+keepDead)
 	}
 	return never

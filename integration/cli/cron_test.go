@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -43,7 +44,8 @@ func TestCrontabRunsOnceAcrossHosts(t *testing.T) {
 		require.True(t, decode[[]job](h, "jobs")[0].Paused)
 		h.run(0, "jobs", "run-now", jobs[0].Name)
 		await.Until(t, "it ran", func() bool {
-			return slices.Equal(decode[[]record](h, "jobs", "history", jobs[0].Name), []record{{"failed", "exit status 3", true}})
+			records := decode[[]record](h, "jobs", "history", jobs[0].Name)
+			return len(records) == 1 && records[0].Outcome == "failed" && records[0].OnDemand && strings.HasPrefix(records[0].Error, "exit status 3: me % (")
 		})
 		h.run(0, "jobs", "resume", jobs[0].Name)
 		h.run(64, "jobs", "history", "nope")

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -48,9 +49,9 @@ func awaitCount(t *testing.T, q *tasks.Queue, want ...tasks.Count) {
 		counts, err := q.Counts(t.Context(), 100)
 		require.NoError(t, err)
 		for i := range counts {
-			counts[i].Oldest = 0
+			counts[i].Oldest, counts[i].Served = 0, false
 		}
-		return assert.ObjectsAreEqual(want, counts)
+		return slices.Equal(want, counts)
 	})
 }
 

@@ -208,7 +208,7 @@ func TestRefusals(t *testing.T) {
 func TestTransactionalJobMustCallComplete(t *testing.T) {
 	each(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
-		in.add("j", rarely, scheduler.Transactional())
+		in.add("j", rarely, scheduler.Transactional(), scheduler.WithRetries(0, 0))
 		require.NoError(t, in.RunNow(t.Context(), "j"))
 		in.start()
 		records := in.await("j", 1, scheduler.Failed)

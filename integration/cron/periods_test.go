@@ -15,6 +15,7 @@ import (
 	"github.com/sqllock/sqllock/admin"
 	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/scheduler"
 )
 
@@ -87,7 +88,7 @@ func TestWhatAnInstanceCannotReadIsReported(t *testing.T) {
 		in := newInstance(t, tg)
 		in.store("tenant", "k", everySecond, "")
 		in.MustExec(t, in.SQL("UPDATE sqllock_schedules SET spec = ?, pending = 1"), []byte("CRON_TZ=Mars/Olympus @daily"))
-		in.MustExec(t, in.SQL("INSERT INTO sqllock_schedulers VALUES (?, ?, 1, 9000000000000000000)"), []byte("other/0"), []byte("[{"))
+		in.MustExec(t, in.SQL("INSERT INTO sqllock_schedulers VALUES (?, ?, 1, 9000000000000000000)"), []byte(keys.Within("", "other/0")), []byte("[{"))
 		in.handle("k")
 		healthy := in.add("healthy", everySecond)
 		in.start()

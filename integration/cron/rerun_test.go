@@ -28,11 +28,11 @@ func TestRerunOfAMissedTick(t *testing.T) {
 		}
 		require.Equal(t, []scheduler.Outcome{scheduler.Missed, scheduler.Pending}, outcomes(operator.history("j")))
 		worker.start()
-		require.Equal(t, scheduler.Run{Job: "j", Tick: tick, Attempt: 1, OnDemand: true}, await.Value(t, runs))
+		require.Equal(t, scheduler.Run{Job: "j", Location: time.UTC, Tick: tick, Attempt: 1, OnDemand: true}, await.Value(t, runs))
 		operator.await("j", 1, scheduler.Succeeded)
 
 		require.NoError(t, worker.Rerun(t.Context(), "j", tick))
-		require.Equal(t, scheduler.Run{Job: "j", Tick: tick, Attempt: 2, OnDemand: true}, await.Value(t, runs))
+		require.Equal(t, scheduler.Run{Job: "j", Location: time.UTC, Tick: tick, Attempt: 2, OnDemand: true}, await.Value(t, runs))
 		require.Equal(t, []scheduler.Outcome{scheduler.Missed, scheduler.Succeeded, scheduler.Succeeded}, outcomes(operator.await("j", 2, scheduler.Succeeded)))
 		job := operator.jobs()[0]
 		require.True(t, job.Paused)

@@ -71,7 +71,7 @@ func TestStoredByAProcessThatRunsNothing(t *testing.T) {
 		require.Equal(t, []string{"digest:7", "digest", arg}, []string{job.Name, job.Kind, job.Arg})
 
 		run := await.Value(t, runs)
-		require.Equal(t, scheduler.Run{Job: "digest:7", Tick: run.Tick, Attempt: 1, Arg: arg}, run)
+		require.Equal(t, scheduler.Run{Job: "digest:7", Location: time.UTC, Tick: run.Tick, Attempt: 1, Arg: arg}, run)
 		require.NoError(t, operator.Unschedule(t.Context(), "digest:7"))
 		require.ErrorIs(t, operator.Unschedule(t.Context(), "digest:7"), scheduler.ErrUnknownJob)
 		removed := time.Now()

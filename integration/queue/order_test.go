@@ -171,3 +171,35 @@ func TestUpMendsASequenceThatHasFallenBehind(t *testing.T) {
 		require.Empty(t, started)
 	})
 }
+
+func TestUpMendsASequenceThatIsBehindAnOrderedTask(t *testing.T) {
+	eachOf(t, []servers.Kind{servers.Postgres}, func(t *testing.T, tg target.Target) {
+		in := newInstance(t, tg)
+		in.client.MustExec(t, "ALTER TABLE sqllock_task_requests ALTER id RESTART WITH 1000")
+		in.watch("k")
+		in.start()
+		in.enqueue("k", "a", "", tasks.Ordered(), tasks.After(time.Hour))
+		merged := func() bool { return in.client.Int(t, "SELECT count(*) FROM sqllock_task_requests") == 0 }
+		await.Until(t, "only the task has its id", merged)
+		in.client.MustExec(t, "ALTER TABLE sqllock_task_requests ALTER id RESTART")
+		require.NoError(t, migrations.Up(t.Context(), in.client.Handle))
+		require.NoError(t, in.Cancel(t.Context(), "k", "a"))
+		in.awaitState("a", tasks.Cancelled)
+	})
+}
+
+func TestGetNeverLosesSightOfAnOrderedRequest(t *testing.T) {
+	eachOf(t, []servers.Kind{servers.Postgres}, func(t *testing.T, tg target.Target) {
+		in := newInstance(t, tg)
+		require.NoError(t, in.Handle("k", func(context.Context, tasks.Task) error { return nil }))
+		in.start()
+		for i := range 50 {
+			in.enqueue("k", fmt.Sprint(i), "", tasks.Ordered())
+			for state := tasks.Waiting; state == tasks.Waiting; {
+				info, err := in.Get(t.Context(), "k", fmt.Sprint(i))
+				require.NoError(t, err)
+				state = info.State
+			}
+		}
+	})
+}

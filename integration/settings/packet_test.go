@@ -64,7 +64,7 @@ func longTaskKeys(t *testing.T, tg target.Target) {
 	}
 	require.NoError(t, q.EnqueueAll(t.Context(), reqs))
 	require.NoError(t, workOff(t.Context(), q, reqs))
-	require.Zero(t, c.Int(t, "SELECT count(*) FROM sqllock_tasks WHERE state <> 'lock'"))
+	require.Zero(t, c.Int(t, "SELECT count(*) FROM sqllock_tasks WHERE state NOT IN ('lock', 'resting')"))
 }
 
 func longLockKeys(t *testing.T, tg target.Target) {

@@ -17,8 +17,9 @@ import (
 
 func (a *app) changes(t testing.TB) (plain, destructive []string) {
 	id := a.idOf(t, "order 17")
-	return []string{"pause?name=report", "resume?name=report", "run?name=report", "retry?kind=webhook&key=partner:7", "doctor"},
-		[]string{"release?key=export:ledger", "rerun?name=report&tick=2020-01-01T00:00:00Z", "discard?kind=webhook&key=partner:7", "settle?id=" + id, "forget?id=" + id}
+	return []string{"pause?name=report", "resume?name=report", "run?name=report", "retry?kind=webhook&key=partner:7", "retry-all?kind=webhook", "pause-kind?kind=webhook", "resume-kind?kind=webhook", "doctor"},
+		[]string{"release?key=export:ledger", "rerun?name=report&tick=2020-01-01T00:00:00Z", "discard?kind=webhook&key=partner:7", "settle?id=" + id, "forget?id=" + id,
+			"discard-all?kind=webhook", "rerun-missed?name=report&tick=2020-01-01T00:00:00Z&until=2022-01-01T00:00:00Z"}
 }
 
 // writes returns a number that changes whenever another connection commits to a SQLite database.
@@ -45,7 +46,7 @@ func TestOnlyAConfirmedPostWithWriteAccessWrites(t *testing.T) {
 		s := newSite(t, tg, access)
 		for _, page := range append(all, append(screens, "style.css")...) {
 			require.Equal(t, http.StatusForbidden, send(t, http.MethodGet, s.URL+"/"+page, "").code, page)
-			require.Equal(t, http.StatusForbidden, s.post(t, page, "confirmed=yes").code, page)
+			require.Equal(t, http.StatusForbidden, s.post(t, page, "seen=2027-01-01T00:00:00Z").code, page)
 		}
 	}
 	reader, writer := newSite(t, tg, dashboard.Read), newSite(t, tg, dashboard.Write)
@@ -55,20 +56,20 @@ func TestOnlyAConfirmedPostWithWriteAccessWrites(t *testing.T) {
 		require.Equal(t, http.StatusMethodNotAllowed, writer.post(t, page, "").code)
 	}
 	for _, change := range all {
-		require.Equal(t, http.StatusForbidden, reader.post(t, change, "confirmed=yes").code, change)
+		require.Equal(t, http.StatusForbidden, reader.post(t, change, "seen=2027-01-01T00:00:00Z").code, change)
 		writer.get(t, change)
-		require.Equal(t, http.StatusMethodNotAllowed, send(t, http.MethodPut, writer.URL+"/"+change, "confirmed=yes").code)
+		require.Equal(t, http.StatusMethodNotAllowed, send(t, http.MethodPut, writer.URL+"/"+change, "seen=2027-01-01T00:00:00Z").code)
 		for _, header := range [][]string{{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "https://other.example"}, {"Origin", "null"}} {
-			require.Equal(t, http.StatusForbidden, writer.post(t, change, "confirmed=yes", header...).code, change)
+			require.Equal(t, http.StatusForbidden, writer.post(t, change, "seen=2027-01-01T00:00:00Z", header...).code, change)
 		}
 	}
-	for _, change := range destructive {
+	for _, change := range all {
 		require.Equal(t, http.StatusPreconditionRequired, writer.post(t, change, "").code, change)
 	}
-	require.Equal(t, http.StatusBadRequest, writer.post(t, destructive[3], "confirmed=yes&result="+strings.Repeat("x", 1<<20)).code)
+	require.Equal(t, http.StatusBadRequest, writer.post(t, destructive[3], "seen=2027-01-01T00:00:00Z&result="+strings.Repeat("x", 1<<20)).code)
 	require.Equal(t, before, version())
 
-	require.Equal(t, http.StatusSeeOther, writer.post(t, plain[0], "", "Origin", writer.URL, "Authorization", "Basic b3BzOng=").code)
+	require.Equal(t, http.StatusSeeOther, writer.post(t, plain[0], "seen=x", "Origin", writer.URL, "Authorization", "Basic b3BzOng=").code)
 	require.NotEqual(t, before, version())
 	require.Regexp(t, `action=pause .*user=ops address=127\.0\.0\.1:\d+ name=report`, writer.log.String())
 }
@@ -86,7 +87,7 @@ func TestRedactionCoversTheDoctorsErrors(t *testing.T) {
 	tg := target.New(t, sqlite)
 	s := newSite(t, tg, dashboard.Write, dashboard.WithRedaction(func(text string) string { return strings.ReplaceAll(text, "sqllock_fences", "***") }))
 	s.pool.MustExec(t, "DROP TABLE sqllock_fences")
-	for _, page := range []string{s.get(t, ""), s.post(t, "doctor", "").body} {
+	for _, page := range []string{s.get(t, ""), s.post(t, "doctor", "seen=any").body} {
 		require.Contains(t, page, "missing: ***")
 		require.NotContains(t, page, "sqllock_fences")
 	}
@@ -99,7 +100,7 @@ func TestBadAddresses(t *testing.T) {
 	s := newSite(t, tg, dashboard.Write)
 	for page, code := range map[string]int{
 		"": 200, "nothing": 404, "job": 404, "job?name=absent": 404, "job?name=report&from=yesterday": 400, "jobs?show=x": 400, "release": 400,
-		"tasks?state=x": 400, "tasks?from=-1": 400, "tasks?kind=k&from=1000": 400, "requests?from=x": 400, "requests?from=99": 200, "settle?id=x": 409,
+		"tasks?state=x": 400, "tasks?from=-1": 400, "tasks?kind=k&from=1000": 400, "requests?from=x": 400, "requests?from=99": 303, "settle?id=x": 409,
 		"?ns=" + strings.Repeat("n", 129): 400, "locks?q=" + strings.Repeat("q", 5000): 400,
 	} {
 		r := send(t, http.MethodGet, s.URL+"/"+page, "")
@@ -109,10 +110,10 @@ func TestBadAddresses(t *testing.T) {
 		require.Equal(t, "no-store", r.header.Get("Cache-Control"))
 	}
 	for _, back := range []string{"https://other.example/", "//other.example", "./../x", "./pause?name=report"} {
-		require.Equal(t, "./jobs?done=pause", s.post(t, query("pause", "name", "report", "back", back), "").header.Get("Location"))
+		require.Equal(t, "./jobs?done=pause", s.post(t, query("pause", "name", "report", "back", back), "seen=x").header.Get("Location"))
 	}
-	require.Equal(t, http.StatusBadRequest, s.post(t, "rerun?name=report&tick=soon", "confirmed=yes").code)
-	refused := s.post(t, "rerun?name=report&tick=2020-02-02T00:00:00Z", "confirmed=yes")
+	require.Equal(t, http.StatusBadRequest, s.post(t, "rerun?name=report&tick=soon", "seen=2027-01-01T00:00:00Z").code)
+	refused := s.post(t, "rerun?name=report&tick=2020-02-02T00:00:00Z", "seen=2027-01-01T00:00:00Z")
 	require.Equal(t, http.StatusConflict, refused.code)
 	require.Contains(t, refused.body, "is no tick of")
 }

@@ -68,5 +68,6 @@ func TestJobWhoseOnlyInstanceDiedInARunIsOverdue(t *testing.T) {
 	a.MustExec(t, "UPDATE sqllock_runs SET expire_time = ?", int64(math.MaxInt64))
 	require.Contains(t, text(s.get(t, "")), " 1 Overdue jobs")
 	require.Equal(t, []string{"died"}, s.walk(t, "jobs?show=overdue"))
+	a.hold(t, "lock")
 	require.Contains(t, text(s.get(t, "jobs")), "long ▸ Running")
 }

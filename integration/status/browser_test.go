@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
@@ -21,7 +22,6 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/scheduler"
-	"github.com/sqllock/sqllock/tasks"
 )
 
 // launch starts a browser that can reach nothing but loopback.
@@ -105,6 +105,10 @@ func (b tab) shoot(name string) {
 	}
 }
 
+func inView(selector string) string {
+	return `(r => r.left >= 0 && r.right <= document.documentElement.clientWidth && r.top >= 0 && r.top < innerHeight)(document.querySelector("` + selector + `").getBoundingClientRect())`
+}
+
 // It is not parallel, so that the browser does not starve other tests' leases.
 func TestBrowser(t *testing.T) {
 	browser := launch(t)
@@ -173,55 +177,33 @@ func TestBrowser(t *testing.T) {
 		b.do(chromedp.Click(chromedp.CSS("#live")))
 		require.Equal(b, "true", b.eval(`document.getElementById("live").ariaPressed`))
 	})
-	run("release", func(b tab) {
-		b.open(s, "locks?q=script")
-		b.click("tbody .button")
-		b.click(".dialog a.button") // Cancel
-		require.NotContains(b, b.eval("document.body.innerText"), "Being released")
-		b.click("tbody .button")
-		b.click(".danger")
-		b.says("Being released")
-		b.says("The lock was taken")
-		require.Equal(b, "?q=script", b.eval("location.search"))
-	})
-	run("pause, resume, run now and rerun", func(b tab) {
-		b.open(s, "jobs?q=script")
-		b.click("tbody a")
-		require.Equal(b, "2", b.eval(`document.querySelectorAll(".plot rect").length`))
-		b.click("#pause button")
-		require.True(b, a.job(b, hostile).Paused)
-		b.click("#resume button")
-		require.False(b, a.job(b, hostile).Paused)
-		b.click("#run button")
-		require.Len(b, a.job(b, hostile).Open, 1)
-		b.click("tbody .button")
-		b.click(".danger")
-		require.Len(b, a.job(b, hostile).Open, 2)
-	})
-	run("retry and discard", func(b tab) {
+	run("a phone with large text", func(b tab) {
+		a.insert(b, jobColumns, 1, func(int) []any { return a.jobRow("tokyo", "CRON_TZ=Asia/Tokyo 30 8 * * MON-FRI", time.Now()) })
+		b.look(320, "light")
+		b.open(s, "jobs?q=tokyo")
+		for _, word := range []string{"CRON_TZ=Asia/Tokyo", "MON-FRI"} {
+			require.Equal(b, "1", b.eval(`(getSelection().empty(), find("`+word+`"), getSelection().getRangeAt(0).getClientRects().length)`), word)
+		}
+		b.do(chromedp.Click(chromedp.CSS(".namespaces summary")))
+		require.Equal(b, "true", b.eval(inView(".menu")))
+		b.shoot("menu")
+		b.eval(`document.documentElement.style.fontSize = "200%"`)
+		require.Equal(b, "true", b.eval(inView(".bar nav a:last-child")))
 		b.open(s, "tasks")
-		b.click(`form[action*="script"] button`)
-		require.Equal(b, []string{hostile}, a.tasks(b, tasks.Waiting))
-		b.click("#list .button")
-		b.click(".danger")
-		b.says("No dead tasks")
+		b.click(`.filters a[href*="waiting"]`)
+		require.Equal(b, "true", b.eval(inView("#states")+" && scrollY > 0"))
 	})
-	run("settle and forget", func(b tab) {
-		b.open(s, "requests?q=order")
-		b.click(`a[href^="./settle"]`)
-		b.says("order 17")
-		b.do(chromedp.SendKeys(chromedp.CSS("textarea"), "paid"+kb.Enter+"in full"))
-		b.click(".danger")
-		b.open(s, "requests")
-		b.click(`a[href^="./forget"]`)
-		b.click(".danger")
-		b.says("No outcome is unknown")
-		for label, want := range map[string]string{"order 17": "paid\nin full", hostile: "afresh"} {
-			got, err := a.request(b, label, nil)
-			require.NoError(b, err)
-			require.Equal(b, want, got)
+	run("a selection stops no refresh", func(b tab) {
+		b.open(s, "locks?q=selected")
+		for key, selects := range map[string]string{"selected 1": `document.querySelector("[name=q]").select()`, "selected 2": `getSelection().selectAllChildren(document.querySelector("h1"))`} {
+			b.eval(selects + `, document.getElementById("stale").hidden = false`)
+			a.hold(b, key)
+			b.refreshUntil(`document.body.innerText.includes("` + key + `") && document.getElementById("stale").hidden`)
 		}
 	})
+	for _, pair := range []target.Pair{sqlite, {Strategy: "forupdate", Kind: servers.Postgres}, {Strategy: "advisory", Kind: servers.MySQL}} {
+		run("each action twice on "+string(pair.Kind), func(b tab) { eachActionTwice(b, target.New(b, pair)) })
+	}
 	run("doctor", func(b tab) {
 		b.open(s, "")
 		b.click("#doctor button")

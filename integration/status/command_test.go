@@ -74,7 +74,7 @@ func TestCommand(t *testing.T) {
 			require.Contains(t, r.header.Get("WWW-Authenticate"), "Basic")
 		}
 		require.False(t, a.job(t, "report").Paused)
-		require.Equal(t, http.StatusSeeOther, send(t, http.MethodPost, address+"pause?name=report", "", "Authorization", "Basic b3BzOng=").code)
+		require.Equal(t, http.StatusSeeOther, send(t, http.MethodPost, address+"pause?name=report", "seen=x", "Authorization", "Basic b3BzOng=").code)
 		require.True(t, a.job(t, "report").Paused)
 		await.Until(t, "the change is logged", func() bool { return strings.Contains(log.String(), "user=ops") })
 	})
@@ -83,7 +83,7 @@ func TestCommand(t *testing.T) {
 		require.True(t, strings.HasSuffix(address, "/?ns=a+b"), address)
 		root := strings.TrimSuffix(address, "?ns=a+b")
 		page := send(t, http.MethodGet, root, "").body
-		require.Contains(t, text(page), "Nothing needs attention in the namespace a b")
+		require.Contains(t, text(page), "Nothing is stored in the namespace a b")
 		require.Contains(t, page, `href="./?ns="`)
 		// The default namespace can still be chosen, and its links and forms stay in it.
 		page = send(t, http.MethodGet, root+"jobs?ns=", "").body

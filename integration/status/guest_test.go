@@ -48,7 +48,7 @@ func TestNothingIsLeftBetweenRequests(t *testing.T) {
 		s.get(t, page)
 	}
 	for _, change := range append(plain, destructive...) {
-		require.Less(t, s.post(t, change, "confirmed=yes").code, http.StatusInternalServerError)
+		require.Less(t, s.post(t, change, formOf(send(t, http.MethodGet, s.URL+"/"+change, "").body)).code, http.StatusInternalServerError)
 		require.Zero(t, s.pool.Stats().InUse, change)
 	}
 	goleak.VerifyNone(t, before)

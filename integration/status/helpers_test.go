@@ -292,6 +292,27 @@ func (s *site) post(t testing.TB, page, form string, headers ...string) reply {
 	return send(t, http.MethodPost, s.URL+"/"+page, form, headers...)
 }
 
+var confirmations = regexp.MustCompile(`name="(seen|previewed)" value="([^"]*)"`)
+
+// formOf returns what the button of a confirmation sends.
+func formOf(page string) string {
+	form := url.Values{}
+	for _, m := range confirmations.FindAllStringSubmatch(page, -1) {
+		form.Set(m[1], html.UnescapeString(m[2]))
+	}
+	return form.Encode()
+}
+
+// confirm opens an action's page, and presses its button until no preview is left.
+func (s *site) confirm(t testing.TB, page, typed string) reply {
+	t.Helper()
+	r := s.post(t, page, formOf(s.get(t, page))+"&"+typed)
+	if strings.Contains(r.body, `id="preview"`) {
+		return s.post(t, page, formOf(r.body)+"&"+typed)
+	}
+	return r
+}
+
 func query(page string, pairs ...string) string {
 	values := url.Values{}
 	for i := 0; i < len(pairs); i += 2 {

@@ -34,10 +34,11 @@ func TestScreensAndActions(t *testing.T) {
 		require.NotContains(t, overview, "healthy")
 		quoted := strconv.Quote(hostile)
 		for page, want := range map[string][]string{
-			"locks": {quoted, "export:ledger"}, "locks?q=ledg": {"export:ledger"}, query("locks", "q", "\x00\xff"): {quoted},
-			"jobs": {quoted, "abandoned", "healthy", "report"}, "jobs?q=alth": {"healthy"}, "jobs?q=%25": nil, query("jobs", "q", "\x00\xff"): {quoted},
-			"jobs?show=failed": {quoted, "report"}, "jobs?show=overdue": {"abandoned"}, "jobs?show=paused": nil,
-			"tasks": {quoted, "partner:7"}, "tasks?state=waiting": {"products"}, "requests": {quoted, "order 17"}, "requests?q=r+17": {"order 17"},
+			"locks": {quoted, "export:ledger"}, "locks?q=+LEDG+": {"export:ledger"}, query("locks", "q", "\x00\xff"): {quoted},
+			"jobs": {quoted, "abandoned", "healthy", "report"}, "jobs?q=ALTH+": {"healthy"}, "jobs?q=%25": nil, query("jobs", "q", "\x00\xff"): {quoted},
+			"jobs?show=failed": {quoted, "report"}, "jobs?show=overdue": {"abandoned"}, "jobs?show=paused": nil, "jobs?show=failed&q=+REP": {"report"},
+			"tasks?q=+PARTNER": {"partner:7"}, "tasks?q=products+": {"products"}, "tasks?q=products&kind=webhook": nil, query("tasks", "q", hostile): {quoted},
+			"tasks": {quoted, "partner:7"}, "tasks?state=waiting": {"products"}, "requests": {quoted, "order 17"}, "requests?q=+R+17": {"order 17"},
 		} {
 			require.ElementsMatch(t, want, s.walk(t, page), page)
 		}
@@ -50,7 +51,7 @@ func TestScreensAndActions(t *testing.T) {
 
 		act := func(code int, form, name string, pairs ...string) {
 			t.Helper()
-			r := s.post(t, query(name, pairs...), "confirmed=yes&"+form)
+			r := s.confirm(t, query(name, pairs...), form)
 			require.Equal(t, code, r.code, text(r.body))
 			require.Contains(t, s.log.String(), "action="+name)
 		}
@@ -61,11 +62,10 @@ func TestScreensAndActions(t *testing.T) {
 		act(http.StatusSeeOther, "", "run", "name", hostile)
 		act(http.StatusSeeOther, "", "rerun", "name", hostile, "tick", "2020-01-01T00:00:00Z")
 		require.Len(t, a.job(t, hostile).Open, 2)
-		act(http.StatusNotFound, "", "pause", "name", "absent")
+		require.Equal(t, http.StatusNotFound, s.post(t, "pause?name=absent", "seen=x").code)
 		act(http.StatusSeeOther, "", "retry", "kind", "webhook", "key", hostile)
 		require.Equal(t, []string{hostile}, a.tasks(t, tasks.Waiting))
 		act(http.StatusSeeOther, "", "discard", "kind", "webhook", "key", "partner:7")
-		act(http.StatusConflict, "", "discard", "kind", "webhook", "key", "partner:7")
 		require.Empty(t, a.tasks(t, tasks.Dead))
 		act(http.StatusSeeOther, "result="+secret, "settle", "id", a.idOf(t, "order 17"))
 		act(http.StatusSeeOther, "", "forget", "id", a.idOf(t, hostile))
@@ -74,7 +74,7 @@ func TestScreensAndActions(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, want, got)
 		}
-		act(http.StatusConflict, "", "release", "key", "absent")
+		require.Equal(t, http.StatusConflict, s.post(t, "release?key=absent", "seen=x").code)
 		require.NotContains(t, s.get(t, "requests")+s.log.String(), secret)
 		require.NotContains(t, s.log.String(), "\r")
 	})
@@ -102,7 +102,16 @@ func TestLocksOfEveryStrategy(t *testing.T) {
 			return locks
 		}
 		await.Until(t, "every holder is listed", func() bool { return len(found()) == 5 })
-		waited := await.Go(func() error { return second.Do(t.Context(), hostile, func(context.Context) error { return nil }) })
+		finish := make(chan struct{})
+		waited := await.Go(func() error {
+			return second.Do(t.Context(), hostile, func(ctx context.Context) error {
+				select {
+				case <-finish:
+				case <-ctx.Done():
+				}
+				return context.Cause(ctx)
+			})
+		})
 		await.Until(t, "the waiter is counted", func() bool { return found()[0].Waiters == 1 })
 		page := text(s.get(t, "locks?ns=shop"))
 		for _, mode := range []string{"exclusive ", "shared ", "permit "} {
@@ -111,10 +120,19 @@ func TestLocksOfEveryStrategy(t *testing.T) {
 
 		release := query("release", "ns", "shop", "key", hostile)
 		if tg.Strategy == "advisory" {
-			require.Equal(t, http.StatusConflict, s.post(t, release, "confirmed=yes").code)
+			require.Equal(t, http.StatusConflict, s.confirm(t, release, "").code)
 		}
-		require.Equal(t, http.StatusSeeOther, s.post(t, release, "confirmed=yes&force=on").code)
+		shown := formOf(s.get(t, release)) + "&force=on"
+		require.Equal(t, http.StatusSeeOther, s.post(t, release, shown).code)
 		require.ErrorIs(t, await.Value(t, lost), lock.ErrLost)
+		await.Until(t, "the waiter is listed as the holder", func() bool {
+			now := formOf(s.get(t, release))
+			return now != "" && !strings.HasPrefix(shown, now)
+		})
+		again := s.post(t, release, shown)
+		require.Equal(t, http.StatusConflict, again.code)
+		require.Regexp(t, "has changed since it was shown.*holder .*"+tg.Strategy, text(again.body))
+		close(finish)
 		require.NoError(t, await.Value(t, waited))
 	})
 }

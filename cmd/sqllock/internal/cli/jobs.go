@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -91,6 +92,7 @@ func (a *app) listJobs(ctx context.Context, s *scheduler.Scheduler, _ []string) 
 		Last      *recordRow `json:"last"`
 		AsOf      time.Time  `json:"as_of"`
 		zone      *time.Location
+		latest    scheduler.Outcome
 	}
 	var rows []row
 	for q := (scheduler.JobQuery{Limit: 1000, Recent: 1}); ; {
@@ -102,7 +104,7 @@ func (a *app) listJobs(ctx context.Context, s *scheduler.Scheduler, _ []string) 
 			break
 		}
 		for _, j := range jobs {
-			r := row{j.Name, j.Spec, j.Kind, j.Paused, j.Served, j.Abandoned, j.Next, nil, j.AsOf, j.Location}
+			r := row{j.Name, j.Spec, j.Kind, j.Paused, j.Served, j.Abandoned, j.Next, nil, j.AsOf, j.Location, j.Latest.Outcome}
 			if len(j.Recent) > 0 {
 				r.Last = new(newRecordRow(j.Recent[0]))
 			}
@@ -114,14 +116,17 @@ func (a *app) listJobs(ctx context.Context, s *scheduler.Scheduler, _ []string) 
 		if r.Paused {
 			next = "paused"
 		}
-		var note string
+		var notes []string
+		if r.latest != "" && string(r.latest) != last.Outcome {
+			notes = append(notes, "before that: "+string(r.latest))
+		}
 		switch {
 		case r.Abandoned:
-			note = "its instance is gone"
+			notes = append(notes, "its instance is gone")
 		case !r.Served:
-			note = "no live instance"
+			notes = append(notes, "no live instance")
 		}
-		return []string{r.Name, r.Spec, next, clock(last.LastTick.In(r.zone)), last.Outcome, note}
+		return []string{r.Name, r.Spec, next, clock(last.LastTick.In(r.zone)), last.Outcome, strings.Join(notes, "; ")}
 	})
 }
 
