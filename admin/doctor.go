@@ -144,15 +144,15 @@ var releaseNumber = regexp.MustCompile(`^(\d+)\.?(\d*)`)
 
 // server uses a plain transaction, which a replica too will answer.
 func server(ctx context.Context, s *store.Store) ([]Finding, error) {
-	tx, end, err := s.BeginTx(ctx, sql.LevelDefault)
+	tx, err := s.BeginTx(ctx, sql.LevelDefault)
 	if err != nil {
 		return nil, err
 	}
-	defer end()
-	if err := s.Vet(ctx, s.In(tx)); errors.Is(err, store.ErrLookalike) { // the replica check reports any other
+	defer tx.End()
+	if err := s.Vet(ctx, s.In(tx.Tx)); errors.Is(err, store.ErrLookalike) { // the replica check reports any other
 		return nil, err
 	}
-	return describeServer(ctx, s.In(tx))
+	return describeServer(ctx, s.In(tx.Tx))
 }
 
 func describeServer(ctx context.Context, q store.Querier) ([]Finding, error) {

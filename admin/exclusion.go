@@ -61,12 +61,12 @@ func tryTxlock(ctx context.Context, db *sqldb.DB) Finding {
 		if err := s.Require("a second session", 2); err != nil {
 			return err
 		}
-		tx, end, err := s.BeginTx(ctx, sql.LevelDefault)
+		tx, err := s.BeginTx(ctx, sql.LevelDefault)
 		if err != nil {
 			return err
 		}
-		defer end()
-		return txlock.TryLock(ctx, db, tx, key)
+		defer tx.End()
+		return txlock.TryLock(ctx, db, tx.Tx, key)
 	}
 	var second error
 	first := txlock.Do(ctx, db, key, func(context.Context, *sql.Tx) error { second = try(); return nil })

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/leases"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/txn"
@@ -46,38 +47,80 @@ func Retryable(err error) error {
 // The result is stored even if ctx has ended. If it cannot be stored, Do returns
 // it together with an error that wraps ErrUnknownOutcome.
 func (g *Guard) Do(ctx context.Context, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
-	return g.run(ctx, req, opts, false, func(ctx context.Context, c *call) (value []byte, other *row, err error) {
-		if other, err = c.lookAside(ctx); err != nil || other != nil && other.state != running && !c.mayRetry(other) && !c.mayRecover(other) {
-			return nil, other, err
+	return g.run(ctx, req, opts, false, func(ctx context.Context, c *call) ([]byte, *row, error) { return c.do(ctx, fn) })
+}
+
+func (c *call) do(ctx context.Context, fn func(context.Context) ([]byte, error)) (value []byte, other *row, err error) {
+	var absent bool
+	// Inside a transaction it looks first, as a replay must leave that free to start again.
+	if around, _ := store.TxAround(ctx); around == nil && start.In(c.store.Dialect()) {
+		p := &passage{call: c, claims: true}
+		value, other, err = p.run(ctx, fn, func(ctx context.Context) (*row, error) { return c.begin(ctx, true) })
+		if !errors.Is(err, errLockedOut) {
+			return value, other, err
 		}
-		if err := txn.Aside(ctx, g.store); err != nil { // a replay has had no effect
+		other = p.found
+	}
+	if other == nil {
+		if other, absent, err = c.lookFirst(ctx); err != nil {
 			return nil, nil, err
 		}
-		seen := cmp.Or(other, uncommitted)
-		err = c.locked(ctx, func(ctx context.Context) (err error) {
-			existed := other != nil
-			other, err = c.begin(ctx, existed)
-			if !existed && err == nil && (c.mayRetry(other) || c.mayRecover(other)) { // it has come and failed since the read
-				other, err = c.begin(ctx, true)
+	}
+	if other != nil && other.state != running && !c.mayRetry(other) && !c.mayRecover(other) {
+		return nil, other, nil
+	}
+	if err := txn.Aside(ctx, c.store); err != nil {
+		return nil, nil, err
+	}
+	seen, existed := cmp.Or(other, uncommitted), other != nil
+	value, other, err = (&passage{call: c}).run(ctx, fn, func(ctx context.Context) (*row, error) {
+		if !existed && !absent {
+			if other, err := c.peek(ctx); err != nil || other == uncommitted {
+				return other, err
 			}
-			if other == nil && err == nil {
-				value, err = c.execute(ctx, fn)
-			}
-			return err
-		})
-		if errors.Is(err, errLockedOut) {
-			return nil, &row{hash: seen.hash, state: running}, nil
 		}
-		return value, other, err
+		other, err := c.begin(ctx, existed)
+		if !existed && err == nil && (c.mayRetry(other) || c.mayRecover(other)) { // it has come and failed since the read
+			return c.begin(ctx, true)
+		}
+		return other, err
 	})
+	if errors.Is(err, errLockedOut) {
+		return nil, &row{hash: seen.hash, state: running}, nil
+	}
+	return value, other, err
 }
+
+// run calls fn under the key's lease. It first calls claim, unless the claim came with the lease.
+func (p *passage) run(ctx context.Context, fn func(context.Context) ([]byte, error), claim func(context.Context) (*row, error)) (value []byte, other *row, err error) {
+	err = p.locked(leases.WithRider(ctx, p.lockKey(), p), func(ctx context.Context) (err error) {
+		if !p.claimed {
+			if other, err = claim(ctx); other != nil || err != nil {
+				return err
+			}
+			p.owe(freeClaim, nil)
+		}
+		value, err = p.execute(leases.WithRider(ctx, p.lockKey(), nil), fn)
+		return err
+	})
+	if failure := p.end(ctx); failure != nil {
+		return value, nil, notRecorded(failure)
+	}
+	return value, other, err
+}
+
+func notRecorded(cause error) error {
+	return fmt.Errorf("%w: the work succeeded, but its result was not stored: %w", ErrUnknownOutcome, cause)
+}
+
+func (c *call) lockKey() string { return "sqllock:request:" + c.id() }
 
 var errLockedOut = errors.New("sqllock: the key's lock is held")
 
 // locked holds the key's lock, the sign of life of a running row. A loss is not
 // reported: what matters afterwards is who owns the row.
 func (c *call) locked(ctx context.Context, fn func(context.Context) error) error {
-	return c.holding(ctx, "sqllock:request:"+c.id(), fn)
+	return c.holding(ctx, c.lockKey(), fn)
 }
 
 func (c *call) holding(ctx context.Context, key string, fn func(context.Context) error) (err error) {
@@ -126,8 +169,6 @@ func (c *call) begin(ctx context.Context, exists bool) (other *row, err error) {
 		} else if other != nil {
 			return other, err
 		}
-	} else if other, err = c.peek(ctx); other == uncommitted {
-		return other, err
 	}
 	if err != nil {
 		return nil, err
@@ -144,11 +185,7 @@ func (c *call) begin(ctx context.Context, exists bool) (other *row, err error) {
 	case store.Is(err, store.LockTimeout):
 		return uncommitted, nil
 	case store.Is(err, store.Broken): // the row may be there, and nothing has run
-		c.tasks.Go(func(ctx context.Context) {
-			if _ = c.free(ctx); pause.For(ctx, claimGrace) == nil {
-				_ = c.free(ctx) // again, for one that had yet to commit
-			}
-		})
+		c.freeLater()
 	}
 	if err != nil && claiming.Err() != nil {
 		err = ctx.Err()
@@ -188,32 +225,44 @@ func (c *call) inquire(ctx context.Context, seen *row) (other *row, err error) {
 	return other, err
 }
 
-func (c *call) execute(ctx context.Context, fn func(context.Context) ([]byte, error)) (value []byte, err error) {
-	if err := context.Cause(ctx); err != nil {
-		return nil, errors.Join(err, c.free(context.WithoutCancel(ctx)))
+// execute calls fn, and leaves its result to be stored as the lease is released.
+func (p *passage) execute(ctx context.Context, fn func(context.Context) ([]byte, error)) (value []byte, err error) {
+	if err := p.proceed(ctx); err != nil {
+		return nil, err
 	}
-	c.starting()
-	value, err = fn(c.attach(ctx)) // after a panic, the next caller finds the lock free and buries the row
+	p.starting()
+	value, err = fn(p.attach(ctx)) // after a panic, the next caller finds the lock free and buries the row
 	ctx = context.WithoutCancel(ctx)
 	if mark, ok := errors.AsType[retryable](err); ok && !mark.spent {
-		if failure := c.free(ctx); failure != nil {
-			c.config.log().Warn("sqllock: an idempotency key could not be freed, and its outcome will count as unknown", "error", failure)
-		}
+		p.freeOrWarn(ctx)
 		return nil, retryable{error: err, spent: true}
 	}
 	if err != nil {
-		c.recordUnknown(ctx, err)
+		p.recordUnknown(ctx, err)
 		return nil, err
 	}
-	if err = checkSize(value); err != nil {
-		c.recordUnknown(ctx, err)
-	} else {
-		err = c.record(ctx, value)
+	if err := checkSize(value); err != nil {
+		p.recordUnknown(ctx, err)
+		return value, notRecorded(err)
 	}
-	if err != nil {
-		return value, fmt.Errorf("%w: the work succeeded, but its result was not stored: %w", ErrUnknownOutcome, err)
-	}
+	p.owe(storeResult, value)
 	return value, nil
+}
+
+func (c *call) freeOrWarn(ctx context.Context) {
+	if err := c.free(ctx); err != nil {
+		c.config.log().Warn("sqllock: an idempotency key could not be freed, and its outcome will count as unknown", "error", err)
+	}
+}
+
+// freeLater is for a claim that may have been made, and whose function has not been called.
+func (c *call) freeLater() {
+	c.tasks.Go(func(ctx context.Context) {
+		_ = c.free(ctx)
+		if pause.For(ctx, claimGrace) == nil {
+			_ = c.free(ctx) // again, for one that had yet to commit
+		}
+	})
 }
 
 func (c *call) recordUnknown(ctx context.Context, cause error) {

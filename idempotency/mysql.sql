@@ -57,3 +57,13 @@ WHERE state IN ('running', 'unknown') AND expire_time > TIMESTAMPDIFF(MICROSECON
 SELECT owner, CAST(CONV(SUBSTRING_INDEX(SUBSTRING_INDEX(owner, '.', 2), '.', -1), 36, 10) AS SIGNED),
        CAST(CONV(SUBSTRING_INDEX(owner, '.', -1), 36, 10) AS SIGNED) < TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 100000
 FROM sqllock_requests WHERE request_key = :key AND INSTR(owner, '.') > 0;
+
+-- name: read_unlocked(key, large)
+-- It fails on a row in someone's open transaction, which a plain read would not see.
+SELECT payload_hash, owner, state, CASE WHEN LENGTH(result) <= :large THEN result END, COALESCE(LENGTH(result), 0) > :large FROM sqllock_requests
+WHERE request_key = :key AND expire_time > TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) FOR UPDATE NOWAIT;
+
+-- name: finish_joined(key, owner, result, keep, lock_key, lock_owner)
+UPDATE sqllock_requests AS r STRAIGHT_JOIN sqllock_locks AS l FORCE INDEX (PRIMARY) ON l.lock_key = :lock_key AND l.owner = :lock_owner
+SET r.state = 'done', r.result = :result, r.expire_time = TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) + :keep, l.expire_time = 0
+WHERE r.request_key = :key AND r.owner = :owner AND r.state = 'running';

@@ -20,16 +20,17 @@ import (
 var files embed.FS
 
 var (
-	statement  = stmt.Load(files)
-	claim      = statement("claim")
-	read       = statement("read")
-	readBrief  = statement("read_brief")
-	readLatest = statement("read_latest", dialect.InsertID)
-	present    = statement("present", dialect.DirtyReads)
-	conclude   = statement("conclude")
-	concludeIn = statement("conclude_in", dialect.PredicateLocks)
-	abandon    = statement("abandon")
-	forget     = statement("forget")
+	statement    = stmt.Load(files)
+	claim        = statement("claim")
+	read         = statement("read")
+	readBrief    = statement("read_brief")
+	readLatest   = statement("read_latest", dialect.InsertID)
+	present      = statement("present", dialect.DirtyReads)
+	readUnlocked = statement("read_unlocked", dialect.DirtyReads)
+	conclude     = statement("conclude")
+	concludeIn   = statement("conclude_in", dialect.PredicateLocks)
+	abandon      = statement("abandon")
+	forget       = statement("forget")
 )
 
 const (
@@ -41,6 +42,16 @@ const (
 
 // keepUnsettled is in microseconds.
 func (c *call) keepUnsettled() int64 { return max(c.config.retention, minUnsettled).Microseconds() }
+
+// keep is how long a claim in a state lasts, in microseconds.
+func (c *call) keep(s state) int64 {
+	if s == running {
+		return c.keepUnsettled() + whileRunning.Microseconds()
+	}
+	return c.keepUnsettled()
+}
+
+func (c *call) note() string { return keys.Within(c.config.namespace, c.label) }
 
 type state string
 
@@ -65,8 +76,9 @@ type row struct {
 var uncommitted = &row{state: running}
 
 type rows struct {
-	store  *store.Store
-	probes batch.Batcher[*probe]
+	store            *store.Store
+	probes           batch.Batcher[*probe]
+	starts, finishes batch.Batcher[*share]
 }
 
 type probe struct {
@@ -77,6 +89,8 @@ type probe struct {
 func newRows(s *store.Store, t *background.Group) *rows {
 	r := &rows{store: s}
 	r.probes = batch.Batcher[*probe]{Tasks: t, Run: r.probeAll}
+	r.starts = batch.Batcher[*share]{Tasks: t, Run: r.startAll, Undo: undoStart}
+	r.finishes = batch.Batcher[*share]{Tasks: t, Run: r.finishAll}
 	return r
 }
 
@@ -115,6 +129,23 @@ func (c *call) lookAside(ctx context.Context) (found *row, err error) {
 		return err
 	})
 	return found, err
+}
+
+// lookFirst is lookAside. On InnoDB it can also tell that no open transaction has a row, which spares a peek.
+func (c *call) lookFirst(ctx context.Context) (found *row, absent bool, err error) {
+	if readUnlocked.In(c.store.Dialect()) {
+		err = c.store.Quick(ctx, func(conn *store.Conn) error {
+			return conn.Query(ctx, readUnlocked, func(scan store.Scan) error {
+				found = &row{}
+				return scan(&found.hash, &found.owner, &found.state, &found.result, &found.brief)
+			}, c.key[:], int64(maxShared))
+		})
+		if err == nil && (found == nil || !found.brief) {
+			return found, found == nil, nil
+		}
+	}
+	found, err = c.lookAside(ctx)
+	return found, false, err
 }
 
 func (c *call) readLarge(ctx context.Context) (*row, error) {
@@ -168,11 +199,7 @@ func (c *call) claim(ctx context.Context, q store.Querier, s state) (*row, error
 	if s == unknown && c.showsLife() {
 		ttl = c.config.ttl
 	}
-	keep, note := c.keepUnsettled(), keys.Within(c.config.namespace, c.label)
-	if s == running {
-		keep += whileRunning.Microseconds()
-	}
-	r, err := q.Exec(ctx, claim, c.key[:], c.hash[:], c.owner, string(s), keep, []byte(note), c.lockID(), c.tag(), ttl.Microseconds())
+	r, err := q.Exec(ctx, claim, c.key[:], c.hash[:], c.owner, string(s), c.keep(s), []byte(c.note()), c.lockID(), c.tag(), ttl.Microseconds())
 	won, again := r.Rows > 0, c.look
 	if c.store.Dialect().Has(dialect.InsertID) {
 		won = r.ID > 0

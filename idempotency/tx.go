@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
@@ -71,15 +72,19 @@ func (c *call) inNewTransaction(ctx context.Context, fn func(context.Context, *s
 		}
 		return err
 	}
+	returned := false // the function, with a result
 	run.Func = func(ctx context.Context, tx *sql.Tx) (err error) {
 		stop()
 		stop = c.showLife()
 		value, err = c.executeIn(ctx, c.store.In(tx), func(ctx context.Context) ([]byte, error) { return fn(ctx, tx) })
+		returned = err == nil
 		return err
 	}
 	switch err = run.Run(ctx); {
 	case errors.Is(err, errDuplicate):
 		return nil, other, nil
+	case err != nil && returned && ctx.Err() == nil:
+		return nil, nil, explainEnd(err)
 	case err != nil:
 		return nil, nil, err
 	}
@@ -155,13 +160,24 @@ func (c *call) executeIn(ctx context.Context, q store.Querier, fn func(context.C
 	if err = cmp.Or(err, checkSize(value)); err != nil {
 		return nil, err
 	}
-	ours, err := c.concludeIn(ctx, q, value)
-	if errors.Is(err, sql.ErrTxDone) || err == nil && !ours {
-		// InnoDB carries on in autocommit after it has rolled back a deadlock's victim.
-		err = errors.New("sqllock: the transaction ended before the result was stored; the function must not end it, nor hide an error that did")
+	if !c.foreign && txn.WithCommit(ctx, concludeIn, c.key[:], c.owner, value, c.config.retention.Microseconds()) {
+		return value, nil
 	}
-	if err != nil {
-		return nil, err
+	switch ours, err := c.concludeIn(ctx, q, value); {
+	case err != nil:
+		return nil, explainEnd(err)
+	case !ours: // InnoDB carries on in autocommit after it has rolled back a deadlock's victim
+		return nil, errEndedEarly
 	}
 	return value, nil
+}
+
+var errEndedEarly = errors.New("sqllock: the transaction ended before the result was stored; the function must not end it, nor hide an error that did")
+
+// explainEnd recognises the failure of conclude_in, and a transaction that the function has ended.
+func explainEnd(err error) error {
+	if errors.Is(err, sql.ErrTxDone) || strings.Contains(err.Error(), "the claim has gone: 0") {
+		return errEndedEarly
+	}
+	return err
 }

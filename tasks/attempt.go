@@ -88,7 +88,7 @@ func (l *loop) run(a *attempt, under *life) {
 			Store: l.store,
 			Kind:  txn.Task,
 			Keys:  []held.Key{fenceKey(under.key, a.owner)},
-			First: func(ctx context.Context, tx *sql.Tx) error { return l.completeIn(ctx, tx, a) },
+			Mark:  a.completion(),
 			Func:  func(ctx context.Context, tx *sql.Tx) error { return a.handler.inTx(ctx, tx, a.task) },
 		}.Run(ctx)
 	})
@@ -131,12 +131,11 @@ func fenceKey(lease held.Key, o owner) held.Key {
 	return lease
 }
 
-// completeIn has tx record the attempt's success. That is a new request row, since a
-// change to the task's own row could conflict with an exchange.
-func (q *Queue) completeIn(ctx context.Context, tx *sql.Tx, a *attempt) error {
+// completion records the attempt's success in its transaction. It is a new request row,
+// since a change to the task's own row could conflict with an exchange.
+func (a *attempt) completion() *txn.Write {
 	done := insertion{queue: a.queue.stored, key: a.key, action: complete, terms: terms{Holder: a.owner.holder, Claim: a.owner.claim}.encode()}
-	_, err := q.insert(ctx, q.store.In(tx), [][]insertion{{done}}, false)
-	return err
+	return &txn.Write{Statement: insert, Args: insertArgs([]insertion{done}, false)}
 }
 
 // endTransaction returns nil once the attempt's transaction can no longer commit. It ends

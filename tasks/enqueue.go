@@ -264,16 +264,7 @@ func (q *Queue) split(rows []insertion) (statements [][]insertion) {
 func (q *Queue) insert(ctx context.Context, to store.Querier, statements [][]insertion, notify bool) (transaction int64, err error) {
 	for _, rows := range statements {
 		rows = withRings(rows)
-		args := []any{
-			column[stmt.Bytes](rows, func(r insertion) string { return r.queue }),
-			column[stmt.Bytes](rows, func(r insertion) string { return r.key }),
-			column[stmt.Texts](rows, func(r insertion) string { return string(r.action) }),
-			column[stmt.Ints](rows, func(r insertion) int64 { return r.after }),
-			column[stmt.Ints](rows, func(r insertion) int64 { return r.at }),
-			column[stmt.Bytes](rows, func(r insertion) string { return r.terms }),
-			column[stmt.Bytes](rows, func(r insertion) string { return r.payload }),
-			notify,
-		}
+		args := insertArgs(rows, notify)
 		if q.store.Dialect().Has(dialect.Notifications) {
 			err = to.Query(ctx, insert, store.Into(&transaction), args...)
 		} else {
@@ -284,6 +275,19 @@ func (q *Queue) insert(ctx context.Context, to store.Querier, statements [][]ins
 		}
 	}
 	return transaction, nil
+}
+
+func insertArgs(rows []insertion, notify bool) []any {
+	return []any{
+		column[stmt.Bytes](rows, func(r insertion) string { return r.queue }),
+		column[stmt.Bytes](rows, func(r insertion) string { return r.key }),
+		column[stmt.Texts](rows, func(r insertion) string { return string(r.action) }),
+		column[stmt.Ints](rows, func(r insertion) int64 { return r.after }),
+		column[stmt.Ints](rows, func(r insertion) int64 { return r.at }),
+		column[stmt.Bytes](rows, func(r insertion) string { return r.terms }),
+		column[stmt.Bytes](rows, func(r insertion) string { return r.payload }),
+		notify,
+	}
 }
 
 // column returns one field of each row, as a statement's list.

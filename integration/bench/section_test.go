@@ -142,6 +142,7 @@ const (
 	underTxlock  = "txlock.Do"
 	underLease   = "uniquekey and fence.Do"
 	underRequest = "DoTx"
+	underGuard   = "Guard.Do"
 	underRedis   = "redislock"
 	plainLock    = "one plain upsert"
 	plainRequest = "a plain INSERT and UPDATE"
@@ -169,6 +170,10 @@ func (k bank) race(b *testing.B, kind servers.Kind, callers int, redis string) r
 			})
 			return err
 		},
+		underGuard: func(_ string, wallet int) error {
+			_, err := guard.Do(ctx, idempotency.Request{Key: newKey()}, func(context.Context) ([]byte, error) { return []byte("done"), k.unlocked(wallet) })
+			return err
+		},
 		plainLock:    func(key string, wallet int) error { return k.between(upsertOn(kind), "", key, wallet) },
 		plainRequest: func(_ string, wallet int) error { return k.between(claimRequest, storeResult, newKey(), wallet) },
 		underRedis: func(key string, wallet int) error {
@@ -180,7 +185,7 @@ func (k bank) race(b *testing.B, kind servers.Kind, callers int, redis string) r
 			return err
 		},
 	}
-	names := []string{noLock, underTxlock, plainLock, underLease, underRequest, plainRequest, underRedis}
+	names := []string{noLock, underTxlock, plainLock, underLease, underRequest, plainRequest, underGuard, underRedis}
 	r := takeTurns(b, names, func(i int) sample {
 		return spin(b, callers, roundTime, func(caller, n int) error {
 			wallet := (n*callers + caller) % wallets

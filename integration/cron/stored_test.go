@@ -143,9 +143,8 @@ func TestStoredScheduleChanges(t *testing.T) {
 		worker.start()
 		run := await.Value(t, runs)
 		require.Equal(t, "new", run.Arg)
-		require.True(t, run.Tick.After(changed), run)
-		missed := operator.history("j")[0]
-		require.Equal(t, []any{scheduler.Missed, tick, tick}, []any{missed.Outcome, missed.Tick, missed.LastTick})
+		require.Equal(t, tick, run.Tick, "the old spec's overdue tick")
+		require.True(t, await.Value(t, runs).Tick.After(changed))
 
 		operator.store("j", "k", rarely, "new")
 		require.Equal(t, 29, operator.jobs()[0].Next.Day())

@@ -85,6 +85,9 @@ func (in *instance) counts() []tasks.Count {
 	in.t.Helper()
 	counts, err := in.Counts(in.t.Context(), 1000)
 	require.NoError(in.t, err)
+	for i := range counts {
+		counts[i].Served = false
+	}
 	return counts
 }
 

@@ -247,7 +247,7 @@ func (s *Set[C]) fit(slot *Slot[C], use Use, admitted bool) int {
 		return 1
 	case slot.origin == spare, !admitted, use == Kept && slot.origin != own:
 		return 0
-	case use == Pinned && !slot.use.isSession() && s.forStatements() == 1: // pins could take all that the server allows
+	case use == Pinned && !slot.use.isSession() && s.setUpForStatements() == 1: // pins could take all that the server allows
 		return 0
 	case slot.origin == standIn:
 		return 1
@@ -290,6 +290,17 @@ func (s *Set[C]) forStatements() int {
 	for _, slot := range s.idle {
 		if slot.origin != spare {
 			n++
+		}
+	}
+	return n
+}
+
+// setUpForStatements leaves out the idle sessions, which any pin may take.
+func (s *Set[C]) setUpForStatements() int {
+	n := s.forStatements()
+	for _, slot := range s.idle {
+		if slot.origin != spare && slot.use.isSession() {
+			n--
 		}
 	}
 	return n

@@ -244,3 +244,16 @@ func TestPinsLeaveStatementsAConnectionThatWasBorrowed(t *testing.T) {
 		require.Equal(t, size, inUse)
 	})
 }
+
+func TestPinsLeaveAConnectionForStatements(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := &Set[int]{limit: Limit, idle: []*Slot[int]{{use: Work}}}
+		for range rapid.IntRange(0, 3).Draw(t, "others") {
+			s.idle = append(s.idle, &Slot[int]{origin: rapid.SampledFrom([]origin{own, standIn}).Draw(t, "origin"), use: rapid.SampledFrom([]Use{Work, Pinned}).Draw(t, "use")})
+		}
+		for range len(s.idle) {
+			s.takeIdle(Pinned, true)
+		}
+		require.Len(t, s.idle, 1)
+	})
+}

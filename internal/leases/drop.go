@@ -22,6 +22,9 @@ func (l *Grant) Release(ctx context.Context) error {
 	if !l.released.Swap(true) {
 		defer l.table.active.Add(-1)
 	}
+	if l.rider != nil && l.rider.Release(ctx, l.key, l.owner) {
+		return nil
+	}
 	return l.drop(ctx)
 }
 

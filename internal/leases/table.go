@@ -97,6 +97,7 @@ type Grant struct {
 	once     bool         // its key is never used again
 	shares   string       // the key that it is a reader of, if any
 	token    atomic.Int64 // drawn with the grant on SQLite
+	rider    Rider
 	released atomic.Bool
 }
 

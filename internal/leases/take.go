@@ -44,20 +44,27 @@ func (t *Table) TakeOnce(ctx context.Context, key, owner string, ttl time.Durati
 }
 
 func (t *Table) take(ctx context.Context, l *Grant) (*Grant, error) {
-	item, key := &taking{lease: l}, l.key
 	t.active.Add(1)
-	err := errLocked
-	if _, stuck := t.stuck.Load(key); !stuck && !t.store.ForTxlock() {
-		err = t.takes.Do(ctx, item)
-	}
-	if errors.Is(err, errLocked) {
-		err = t.takeAlone(ctx, item)
+	err := l.takeByRider(ctx)
+	if errors.Is(err, errors.ErrUnsupported) {
+		err = t.takeRow(ctx, l)
 	}
 	if err != nil {
 		t.active.Add(-1)
 		return nil, err
 	}
-	return item.lease, nil
+	return l, nil
+}
+
+func (t *Table) takeRow(ctx context.Context, l *Grant) error {
+	item, err := &taking{lease: l}, errLocked
+	if _, stuck := t.stuck.Load(l.key); !stuck && !t.store.ForTxlock() {
+		err = t.takes.Do(ctx, item)
+	}
+	if errors.Is(err, errLocked) {
+		err = t.takeAlone(ctx, item)
+	}
+	return err
 }
 
 // takeAlone keeps a locked row off the connection that renewals depend on, and out of other callers' batches.

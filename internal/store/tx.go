@@ -6,10 +6,8 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/admit"
-	"github.com/sqllock/sqllock/internal/conns"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keyed"
-	"github.com/sqllock/sqllock/internal/pause"
 )
 
 const (
@@ -53,57 +51,6 @@ func (q *Queues) init(usage func() (size, inUse int)) {
 	}
 }
 
-// BeginTx starts a transaction on a connection with the application's own settings.
-// It is rolled back if ctx ends. end rolls back unless it has ended, and returns the connection.
-func (s *Store) BeginTx(ctx context.Context, level sql.IsolationLevel) (tx *sql.Tx, end func(), err error) {
-	if s.mistake != nil {
-		return nil, nil, s.mistake
-	}
-	for stale := 0; ; stale++ {
-		conn, err := s.pool.lend(ctx, s.borrow)
-		if err != nil {
-			return nil, nil, err
-		}
-		tx, err := conn.raw.BeginTx(s.pool.forDriver(ctx), &sql.TxOptions{Isolation: level})
-		if err == nil {
-			return tx, func() {
-				_ = tx.Rollback()
-				conn.broken = ctx.Err() != nil // a cancellation may still be on its way to the server
-				conn.close()
-			}, nil
-		}
-		conn.close()
-		if err = s.Explain(ctx, err); !Is(err, Broken) || ctx.Err() != nil || stale == maxStale {
-			return nil, nil, err
-		}
-	}
-}
-
-// lend waits for the application's pool, until that has been full and given us nothing
-// for conns.Starvation. A pool that moves is only busy.
-func (p *pool) lend(ctx context.Context, borrow Source) (*Conn, error) {
-	waiting, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	watch := time.AfterFunc(conns.Starvation, func() {
-		for ; waiting.Err() == nil; _ = pause.For(waiting, closedPoll) {
-			last := p.lastLoan.Load()
-			if p.isFull() && (last == nil || time.Since(*last) >= conns.Starvation) {
-				size, _ := p.Usage()
-				cancel(conns.Starved(size))
-			}
-		}
-	})
-	defer watch.Stop()
-	conn, err := p.connect(waiting, borrow)
-	if err == nil {
-		now := time.Now()
-		p.lastLoan.Store(&now)
-	} else if ctx.Err() == nil && waiting.Err() != nil {
-		err = context.Cause(waiting)
-	}
-	return conn, err
-}
-
 // A Tx is a transaction of package txn, as the packages beneath that one see it.
 type Tx interface {
 	Store() *Store
@@ -116,7 +63,7 @@ type Tx interface {
 	// transaction. database/sql would roll back beside a statement that it does not
 	// know of, so from then on a cancellation calls the function that reach returns,
 	// which must close the socket.
-	Bypass(reach func(*sql.Tx) (abort func()))
+	Bypass(reach func(*sql.Tx, Batching) (abort func()))
 }
 
 // TxAround returns the innermost transaction around ctx, or nil, as held.TransactionOf does.

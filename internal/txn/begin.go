@@ -55,17 +55,8 @@ func (t *Tx) begin() error {
 	if err := t.connect(); err != nil {
 		return err
 	}
-	if err := s.waiting(t.ctx, func(ctx context.Context) error { return t.lockFirst(ctx, rows, alone) }); err != nil {
+	if err := t.sendFirst(rows, alone); err != nil {
 		return err
-	}
-	if alone {
-		t.lose(loss{cause: busyKey, key: s.lostOn, err: errQueued})
-		return errQueued
-	}
-	if s.First != nil {
-		if err := s.First(t.ctx, t.sql); err != nil {
-			return err
-		}
 	}
 	for _, k := range t.keepers {
 		k.Begun(t.ctx)
@@ -75,6 +66,32 @@ func (t *Tx) begin() error {
 	t.began = time.Now()
 	t.hasKey = s.wanted.size() > 0 || len(s.Keys) > 0 && !s.Kind.isWork()
 	return nil
+}
+
+// sendFirst runs our statements that come before the function.
+func (t *Tx) sendFirst(rows []rowKey, alone bool) error {
+	s, mark := t.series, t.series.Mark
+	if mark != nil && !alone && t.begun.WithBegin(mark.Statement, mark.Args...) {
+		mark = nil
+	}
+	if err := s.waiting(t.ctx, func(ctx context.Context) error { return t.lockFirst(ctx, rows, alone) }); err != nil {
+		return err
+	}
+	if alone {
+		t.lose(loss{cause: busyKey, key: s.lostOn, err: errQueued})
+		return errQueued
+	}
+	if mark != nil {
+		if _, err := s.Store.In(t.sql).Exec(t.ctx, mark.Statement, mark.Args...); err != nil {
+			return err
+		}
+	}
+	if s.First != nil {
+		if err := s.First(t.ctx, t.sql); err != nil {
+			return err
+		}
+	}
+	return t.begun.Flush(t.ctx)
 }
 
 // queue is all the waiting that is done without a connection.
@@ -230,7 +247,7 @@ func (t *Tx) connect() error {
 	own, cancel := context.WithCancel(context.WithoutCancel(t.ctx))
 	t.abort, t.cancelSQL = cancel, cancel
 	t.unwatch = context.AfterFunc(t.ctx, t.interrupt)
-	tx, end, err := t.Store().BeginTx(own, t.series.Isolation)
+	begun, err := t.Store().BeginTx(own, t.series.Isolation)
 	if err != nil {
 		if t.ctx.Err() != nil {
 			return t.Store().Explain(t.ctx, err)
@@ -239,7 +256,7 @@ func (t *Tx) connect() error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.sql, t.end = tx, end
+	t.sql, t.begun = begun.Tx, begun
 	return nil
 }
 

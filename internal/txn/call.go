@@ -20,6 +20,7 @@ import (
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/spans"
+	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock/driver"
 	"github.com/sqllock/sqllock/tracing"
@@ -67,11 +68,25 @@ type Call struct {
 	Leases []held.Want
 	// Waiting, if set, is put around each wait for Keys.
 	Waiting func(ctx context.Context, wait func(context.Context) error) error
+	// Mark, if set, is a write that waits for nobody and needs no answer. It is made before Func.
+	Mark *Write
 	// First, if set, runs statements of ours before Func.
 	First func(context.Context, *sql.Tx) error
 	Func  func(context.Context, *sql.Tx) error
 	// Discard, if set, is called after a run of Func that another is to replace.
 	Discard func()
+}
+
+// A Write is a statement with its arguments.
+type Write struct {
+	Statement *stmt.Statement
+	Args      []any
+}
+
+// WithCommit has a statement sent along with the COMMIT of the call whose Func has ctx. If
+// it reports false, the caller must run it.
+func WithCommit(ctx context.Context, st *stmt.Statement, args ...any) bool {
+	return scopeOf(ctx).tx.begun.WithCommit(st, args...)
 }
 
 // A series is the runs of one call.
@@ -157,7 +172,7 @@ func (s *series) repeat(ctx context.Context) (last *Tx, number int, err error) {
 
 // runFunc makes runs until one has called the function. Those before it have only queued.
 func (s *series) runFunc(ctx context.Context) (*Tx, error) {
-	for {
+	for stale := 0; ; {
 		if !s.limited.until.IsZero() && time.Now().After(s.limited.until) {
 			late := s.limited.key
 			s.want(s.wanted.filter(func(name string) bool { return name != late }))
@@ -166,6 +181,11 @@ func (s *series) runFunc(ctx context.Context) (*Tx, error) {
 		t := s.newTx(ctx)
 		err := t.run()
 		s.noteLeased(t.lost)
+		// A connection that batches is first used, and found to be dead, by a statement of ours.
+		if !t.called && t.begun != nil && t.begun.Batching != nil && store.MayBeStale(ctx, err, stale) {
+			stale++
+			continue
+		}
 		if t.called || t.lost == nil {
 			return t, err
 		}

@@ -43,7 +43,7 @@ type Tx struct {
 	severed      bool // its connection or a lease failed under it
 	unwatch      func() bool
 	cancelSQL    func()
-	end          func()
+	begun        *store.Begun
 	ahead        []held.Key // the leases that it took before it began
 	standIns     []*fencerow.StandIn
 
@@ -91,13 +91,13 @@ func (t *Tx) Open() bool {
 }
 
 // Bypass implements store.Tx.
-func (t *Tx) Bypass(reach func(*sql.Tx) (abort func())) {
+func (t *Tx) Bypass(reach func(*sql.Tx, store.Batching) (abort func())) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.sql == nil || t.abort == nil {
 		return
 	}
-	if abort := reach(t.sql); abort != nil {
+	if abort := reach(t.sql, t.begun.Batching); abort != nil {
 		t.abort = abort
 	}
 }
@@ -253,7 +253,7 @@ func (t *Tx) disconnect() {
 		t.cancelSQL() // so that the connection is not used again
 	}
 	t.mu.Unlock()
-	if t.end != nil {
-		t.end()
+	if t.begun != nil {
+		t.begun.End()
 	}
 }

@@ -83,10 +83,6 @@ func closed(pool *pgxpool.Pool) bool {
 	}
 }
 
-func borrowFrom(pool *pgxpool.Pool) store.Source {
-	return store.Private(func() *sql.DB { return stdlib.OpenDBFromPool(pool) })
-}
-
 // dialBeside connects through a pool of one, so that the application's hooks run.
 func dialBeside(pool *pgxpool.Pool) store.Source {
 	return func(ctx context.Context) (*sql.Conn, func(), error) {

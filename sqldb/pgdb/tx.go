@@ -56,8 +56,13 @@ func TxFrom(ctx context.Context) (tx pgx.Tx, ok bool) {
 	if ours == nil || outside {
 		return nil, false
 	}
-	ours.Bypass(func(wrapper *sql.Tx) (abort func()) {
-		if tx, ok = store.Unwrap[driver.Tx, pgx.Tx](wrapper); !ok {
+	ours.Bypass(func(wrapper *sql.Tx, batching store.Batching) (abort func()) {
+		if c, onPgxpool := batching.(*batchConn); onPgxpool {
+			tx, ok = c.tx, c.tx != nil
+		} else {
+			tx, ok = store.Unwrap[driver.Tx, pgx.Tx](wrapper)
+		}
+		if !ok {
 			tx = absent{}
 			return nil
 		}

@@ -11,6 +11,9 @@ import (
 
 // inspect finds nothing in a driver it does not know, which then counts as pooled.
 func inspect(driverConn any) store.Wire {
+	if ours, ok := driverConn.(*batchConn); ok {
+		driverConn = ours.pgxConn
+	}
 	c, ok := driverConn.(*stdlib.Conn)
 	if !ok {
 		return store.WireOf(driverConn)
