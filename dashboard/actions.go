@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/admin"
+	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/tasks"
 )
 
@@ -23,13 +24,11 @@ var actions = map[string]action{
 	},
 	"resume": {
 		tab: "jobs", Subject: []string{"name"}, Button: "Resume", Question: "Resume this job?",
-		describe: describeJob, run: func(ctx context.Context, c *change) (string, error) {
-			return "the job " + c.named("name") + " was resumed.", c.jobs.Resume(ctx, c.Get("name"))
-		},
+		describe: describeJob, run: onJob((*scheduler.Scheduler).ResumeIf, "the job %s was resumed."),
 	},
 	"run": {
 		tab: "jobs", Subject: []string{"name"}, Button: "Run now", Question: "Run this job now?",
-		describe: describeJob, run: runNow,
+		describe: describeJob, run: onJob((*scheduler.Scheduler).RunNowIf, "a run of %s was asked for."),
 	},
 	"rerun": {
 		tab: "jobs", Subject: []string{"name", "tick"}, Button: "Rerun", Question: "Run this tick again?",
@@ -68,7 +67,11 @@ var actions = map[string]action{
 	"resume-kind": {
 		tab: "tasks", Subject: []string{"kind"}, Button: "Resume", Question: "Resume this kind of task?",
 		describe: describeKind, run: func(ctx context.Context, c *change) (string, error) {
-			return "the kind " + c.named("kind") + " was resumed.", c.tasks.Resume(ctx, c.Get("kind"))
+			shown, err := c.seenTime()
+			if err != nil {
+				return "", err
+			}
+			return "the kind " + c.named("kind") + " was resumed.", c.tasks.Resume(ctx, c.Get("kind"), tasks.AsOf(shown))
 		},
 	},
 	"settle": {

@@ -174,12 +174,17 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) show(w http.ResponseWriter, r *http.Request, v *view, s screen) {
 	v.Title, v.Tab, v.Live = s.title, s.tab, true
 	err := h.pages.take(r.Context(), func(ctx context.Context, rd *reader) (err error) {
-		if v.Namespaces, err = rd.namespaces(ctx, v.Namespace()); err != nil {
+		if v.Namespaces, err = rd.namespaces(ctx); err != nil {
 			return err
 		}
 		if v.controls, err = rd.in(v.Namespace()); err != nil {
 			return err
 		}
+		empty, err := rd.isEmpty(ctx, v)
+		if err != nil {
+			return err
+		}
+		v.Unheard = empty
 		return s.load(ctx, rd, v)
 	})
 	if err != nil {

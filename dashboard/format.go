@@ -112,6 +112,7 @@ var statuses = map[string]status{
 	"pending":   {"Pending", "…", "busy"},
 	"running":   {"Running", "▸", "busy"},
 	"overdue":   {"Overdue", "!", "warn"},
+	"unserved":  {"No instance", "!", "bad"},
 	"gone":      {"Instance gone", "!", "bad"},
 	"done":      {"Done", "✓", "good"},
 	"cancelled": {"Cancelled", "–", "quiet"},

@@ -33,9 +33,14 @@ func newJobRow(j scheduler.Job, now time.Time) jobRow {
 	slices.Reverse(row.Strip)
 	// A live run records each tick that it outlasts as skipped.
 	row.Overdue = !j.Paused && !j.Next.IsZero() && now.Sub(j.Next) >= overdueAfter
+	longAsked := func(r scheduler.Record) bool {
+		return r.OnDemand && r.Outcome == scheduler.Pending && now.Sub(r.Start) >= overdueAfter
+	}
 	switch {
 	case j.Abandoned:
 		row.Status = "gone"
+	case !j.Served && slices.ContainsFunc(j.Open, longAsked):
+		row.Status = "unserved"
 	case row.Overdue:
 		row.Status = "overdue"
 	case slices.ContainsFunc(j.Open, func(r scheduler.Record) bool { return r.Outcome == scheduler.Running }):
@@ -58,7 +63,7 @@ func loadJobs(ctx context.Context, _ *reader, v *view) error {
 	case "overdue":
 		q.Overdue = overdueAfter
 	case "running":
-		q.Running = true
+		q.Open = true
 	case "failed":
 		return loadFailedJobs(ctx, v.jobs, v)
 	default:

@@ -14,7 +14,7 @@ import (
 const (
 	// overviewRows is how many of each sort are listed. The rest are a link away.
 	overviewRows = 5
-	// maxRunning is how many running jobs are checked for their instance.
+	// maxRunning is how many jobs with open runs are checked for their instance.
 	maxRunning = 1000
 	// recoveredFor is how long a failure is shown after the job has succeeded again.
 	recoveredFor = 24 * time.Hour
@@ -89,10 +89,10 @@ func (o *overview) readJobs(ctx context.Context, s *scheduler.Scheduler, v *view
 		return err
 	}
 
-	running, err := s.Find(ctx, scheduler.JobQuery{Running: true, Limit: maxRunning})
+	running, err := s.Find(ctx, scheduler.JobQuery{Open: true, Limit: maxRunning})
 	for _, j := range running {
-		if j.Abandoned {
-			o.Abandoned = append(o.Abandoned, newJobRow(j, v.Now))
+		if row := newJobRow(j, v.Now); row.Status == "gone" || row.Status == "unserved" {
+			o.Abandoned = append(o.Abandoned, row)
 		}
 	}
 	if len(o.Abandoned) > 0 {

@@ -1,11 +1,13 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/sqllock/sqllock/admin"
+	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/sqldb"
@@ -72,16 +74,20 @@ func (rd *reader) in(namespace string) (c controls, err error) {
 	return c, nil
 }
 
-// namespaces reads them afresh if the wanted one is not among those remembered, as the page then says that it is empty.
-func (rd *reader) namespaces(ctx context.Context, wanted string) ([]string, error) {
-	if unheardOf(wanted, rd.names.value) {
-		rd.names.until = time.Time{}
-	}
+func (rd *reader) namespaces(ctx context.Context) ([]string, error) {
 	return rd.names.get(func() ([]string, error) { return admin.Namespaces(ctx, rd.db, maxNamespaces) })
 }
 
-func unheardOf(namespace string, known []string) bool {
-	return namespace != "" && len(known) < maxNamespaces && !slices.Contains(known, namespace)
+// isEmpty looks at a namespace that is not among those remembered, of which there may be more.
+func (rd *reader) isEmpty(ctx context.Context, v *view) (bool, error) {
+	if v.Namespace() == "" || slices.Contains(v.Namespaces, v.Namespace()) {
+		return false, nil
+	}
+	jobs, jobsErr := v.jobs.Find(ctx, scheduler.JobQuery{Limit: 1})
+	kinds, kindsErr := v.tasks.Counts(ctx, 1)
+	locks, _, locksErr := admin.Find(ctx, rd.db, admin.Query{Namespace: v.Namespace(), Limit: 1})
+	requests, requestsErr := idempotency.List(ctx, rd.db, v.Namespace())
+	return len(jobs)+len(kinds)+len(locks)+len(requests) == 0, cmp.Or(jobsErr, kindsErr, locksErr, requestsErr)
 }
 
 func (rd *reader) inspect(ctx context.Context) ([]admin.Finding, error) {

@@ -121,7 +121,7 @@ func explain(err error) refusal {
 	case errors.Is(err, scheduler.ErrRerunRefused):
 		return refusal{http.StatusConflict, "This tick cannot be run again now", "Nothing was changed."}
 	case errors.Is(err, tasks.ErrNotDead), errors.Is(err, tasks.ErrNotFound), errors.Is(err, idempotency.ErrNotUnknown),
-		errors.Is(err, admin.ErrChanged), errors.Is(err, scheduler.ErrChanged):
+		errors.Is(err, tasks.ErrPausedAgain), errors.Is(err, admin.ErrChanged), errors.Is(err, scheduler.ErrChanged):
 		return errChanged
 	case errors.Is(err, admin.ErrNeedsForce):
 		return refusal{http.StatusConflict, "The holder's session may hold other keys", "Those would be lost too. To end it all the same, tick the box."}

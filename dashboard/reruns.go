@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/sqllock/sqllock/scheduler"
@@ -28,12 +29,14 @@ func (c *change) seenJob() (scheduler.Job, error) {
 	return scheduler.Job{Name: c.Get("name"), AsOf: asOf}, err
 }
 
-func runNow(ctx context.Context, c *change) (string, error) {
-	seen, err := c.seenJob()
-	if err != nil {
-		return "", err
+func onJob(do func(*scheduler.Scheduler, context.Context, scheduler.Job) error, notice string) func(context.Context, *change) (string, error) {
+	return func(ctx context.Context, c *change) (string, error) {
+		seen, err := c.seenJob()
+		if err != nil {
+			return "", err
+		}
+		return fmt.Sprintf(notice, c.named("name")), do(c.jobs, ctx, seen)
 	}
-	return "a run of " + c.named("name") + " was asked for.", c.jobs.RunNowIf(ctx, seen)
 }
 
 func rerun(ctx context.Context, c *change) (string, error) {
@@ -50,21 +53,20 @@ func describeMissed(ctx context.Context, c *change) error {
 	if err := c.findJob(ctx); err != nil {
 		return err
 	}
-	first, badFirst := moment(c.query, "tick")
-	last, badLast := moment(c.query, "until")
-	schedule, badSpec := scheduler.Parse(c.Job.Job.Spec)
-	if err := cmp.Or(badFirst, badLast, badSpec); err != nil {
+	first, err := moment(c.query, "tick")
+	if err != nil {
 		return err
 	}
-	for tick := first; !tick.IsZero() && !tick.After(last); tick = schedule.Next(tick) {
-		if len(c.Ticks) == scheduler.MaxReruns {
-			c.Ticks = nil
-			break
-		}
-		c.Ticks = append(c.Ticks, tick)
+	records, err := c.jobs.History(ctx, scheduler.Query{Job: c.Job.Name, Since: first, Before: first.Add(time.Microsecond)})
+	at := slices.IndexFunc(records, func(r scheduler.Record) bool { return r.Attempt == 0 })
+	if at < 0 {
+		return cmp.Or[error](err, errChanged)
+	}
+	if c.Ticks, err = records[at].Ticks(c.Job.Job.Spec, first); len(c.Ticks) > scheduler.MaxReruns {
+		c.Ticks = nil
 	}
 	c.Seen = exact(c.Job.AsOf)
-	return nil
+	return err
 }
 
 func rerunMissed(ctx context.Context, c *change) (string, error) {

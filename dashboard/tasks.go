@@ -165,7 +165,7 @@ func onDead(do func(*tasks.Queue, context.Context, string, ...tasks.Bound) (int,
 		// So many can take longer than a page may.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), bulkPatience)
 		defer cancel()
-		n, err := do(c.tasks, ctx, c.Get("kind"), tasks.DiedBy(shown))
+		n, err := do(c.tasks, ctx, c.Get("kind"), tasks.AsOf(shown))
 		switch {
 		case err != nil:
 			return "", fmt.Errorf("after %d were %s: %w", n, done, err)

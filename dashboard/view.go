@@ -35,6 +35,8 @@ type view struct {
 	Namespaces []string
 	// Next is the address of the next page of a list, if there is one.
 	Next string
+	// Unheard means that nothing is stored in the chosen namespace, as when it is mistyped.
+	Unheard bool
 	// Done says what the last action did.
 	Done string
 
@@ -73,11 +75,6 @@ func (v *view) Get(name string) string { return v.query.Get(name) }
 
 // Namespace returns the chosen namespace.
 func (v *view) Namespace() string { return v.Get("ns") }
-
-// Unheard reports whether nothing is stored in the chosen namespace, as when it is mistyped.
-func (v *view) Unheard() bool {
-	return v.Live && v.Problem == nil && unheardOf(v.Namespace(), v.Namespaces)
-}
 
 // pastTheEnd reports whether the rows of a later page have all gone.
 func (v *view) pastTheEnd() bool {

@@ -102,6 +102,8 @@ func (p *passage) Take(ctx context.Context, key, owner string, ttl time.Duration
 	case err != nil && (claiming.Err() != nil || store.Is(err, store.Broken)):
 		p.freeLater()
 		return cmp.Or(ctx.Err(), err)
+	case errors.Is(err, lock.ErrUnavailable):
+		return err
 	case err != nil: // it may have been another call's fault
 		return lock.ErrBusy
 	case !s.lease:
@@ -126,7 +128,7 @@ func (r *rows) startAll(ctx context.Context, calls []*batch.Call[*share]) {
 		lockKeys, lockOwners, ttls = append(lockKeys, s.lockKey), append(lockOwners, s.lockOwner), append(ttls, s.ttl.Microseconds())
 	}
 	var unanswered error // an earlier try, which may have committed
-	err := r.store.Vital(ctx, func(conn *store.Conn) error {
+	err := r.store.Quick(ctx, func(conn *store.Conn) error {
 		err := conn.Query(ctx, start, func(scan store.Scan) error { return scanStart(scan, calls) },
 			keys, hashes, owners, keeps, notes, lockIDs, lockKeys, lockOwners, ttls, host.Label(), maxShared)
 		if store.Is(err, store.Broken) {
@@ -224,7 +226,7 @@ func (r *rows) finishAll(ctx context.Context, calls []*batch.Call[*share]) {
 		results, keeps = append(results, s.result), append(keeps, s.config.retention.Microseconds())
 		lockKeys, lockOwners = append(lockKeys, s.lockKey), append(lockOwners, s.lockOwner)
 	}
-	batch.Answer(calls, r.store.Vital(ctx, func(conn *store.Conn) error {
+	batch.Answer(calls, r.store.Quick(ctx, func(conn *store.Conn) error {
 		for _, c := range calls {
 			c.Item.request, c.Item.lease = false, false
 		}

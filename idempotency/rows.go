@@ -140,8 +140,9 @@ func (c *call) lookFirst(ctx context.Context) (found *row, absent bool, err erro
 				return scan(&found.hash, &found.owner, &found.state, &found.result, &found.brief)
 			}, c.key[:], int64(maxShared))
 		})
-		if err == nil && (found == nil || !found.brief) {
-			return found, found == nil, nil
+		readAgain := store.Is(err, store.LockTimeout) || found != nil && found.brief
+		if !readAgain {
+			return found, found == nil, err
 		}
 	}
 	found, err = c.lookAside(ctx)

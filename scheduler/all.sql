@@ -68,8 +68,8 @@ WHERE job_key >= :from AND job_key < :before AND paused >= :paused AND expire_ti
   AND coalesce((SELECT removed FROM sqllock_schedules AS s WHERE s.job_key = j.job_key), 0) = 0
 ORDER BY job_key LIMIT :size;
 
--- name: running_jobs(from, before)
-SELECT job_key FROM sqllock_runs WHERE expire_time = 9223372036854775807 AND job_key >= :from AND job_key < :before AND outcome = 'running';
+-- name: open_jobs(from, before)
+SELECT job_key FROM sqllock_runs WHERE expire_time = 9223372036854775807 AND job_key >= :from AND job_key < :before;
 
 -- name: lock_rows(key, before, now)
 SELECT count(*) FROM sqllock_locks WHERE lock_key >= :key AND lock_key < :before AND expire_time > :now;
@@ -77,10 +77,15 @@ SELECT count(*) FROM sqllock_locks WHERE lock_key >= :key AND lock_key < :before
 -- name: latest_telling(after, before)
 SELECT job_key, tick, last_tick, on_demand, attempt, crashes, transactional,
        lock_name, owner, instance, start_time, end_time, outcome, error_text
-FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND outcome NOT IN ('skipped', 'paused') ORDER BY run_key DESC LIMIT 1;
+FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND outcome NOT IN ('skipped', 'paused', 'pending', 'running') ORDER BY run_key DESC LIMIT 1;
 
 -- name: asked_since(after, before, since)
 SELECT count(*) FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND on_demand = 1 AND start_time >= :since;
+
+-- name: passed_over(after, before, since)
+SELECT job_key, tick, last_tick, on_demand, attempt, crashes, transactional,
+       lock_name, owner, instance, start_time, end_time, outcome, error_text
+FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND attempt = 0 AND last_tick >= :since ORDER BY run_key;
 
 -- name: attempted(after, before)
 SELECT DISTINCT tick FROM sqllock_runs WHERE run_key > :after AND run_key < :before AND attempt > 0;

@@ -26,6 +26,21 @@ func (s *Scheduler) Resume(ctx context.Context, name string) error {
 	return s.control(ctx, name, (*state).resume)
 }
 
+// ResumeIf is Resume for a job as Find has shown it. If the job has changed since
+// [Job.AsOf], as by another pause, it returns [ErrChanged].
+func (s *Scheduler) ResumeIf(ctx context.Context, seen Job) error {
+	var refusal error
+	err := s.control(ctx, seen.Name, func(st *state) {
+		refusal = nil
+		if st.paused && st.version > seen.AsOf.UnixMicro() {
+			refusal = ErrChanged
+			return
+		}
+		st.resume()
+	})
+	return cmp.Or(err, refusal)
+}
+
 // RunNow asks for one run outside the schedule, even of a paused job. Some
 // instance starts it within about two seconds, or after a run in progress. While
 // one request is waiting, another adds nothing. A wrapped job has no loop to hear

@@ -16,7 +16,7 @@ import (
 
 var (
 	findJobs      = statement("find_jobs")
-	runningJobs   = statement("running_jobs")
+	openJobs      = statement("open_jobs")
 	jobRows       = statement("jobs_of")
 	recentRuns    = statement("recent_runs")
 	latestTelling = statement("latest_telling")
@@ -43,7 +43,7 @@ type Job struct {
 	Abandoned bool
 	// Recent has the latest records, the latest tick first, if [JobQuery.Recent] asked for them.
 	Recent []Record
-	// Latest comes with Recent. It is the latest record that is not of skipped or paused ticks, or zero.
+	// Latest comes with Recent. It is the latest record of a run that has ended or was missed, or zero.
 	Latest Record
 	// AsOf is when the job was read, by the database's clock.
 	AsOf time.Time
@@ -61,8 +61,8 @@ type JobQuery struct {
 	From, Contains string
 	// Paused keeps only the jobs that are paused.
 	Paused bool
-	// Running keeps only the jobs that have a run in progress. It overrules Paused and Overdue.
-	Running bool
+	// Open keeps only the jobs that have a run pending or in progress. It overrules Paused and Overdue.
+	Open bool
 	// Overdue, unless zero, keeps only the jobs that have had a tick due for this long, with
 	// no instance touching them. That includes a job whose schedule has no more ticks.
 	Overdue time.Duration
@@ -122,8 +122,8 @@ func (s *Scheduler) findKeys(ctx context.Context, c *store.Conn, q JobQuery, now
 	unwanted := func(key string) bool { _, name := keys.Decode(key); return !search.In(name) }
 	from := s.jobKey(q.From)
 	_, before := keys.Namespace(s.namespace)
-	if q.Running {
-		err := c.Query(ctx, runningJobs, store.Collect(&page), []byte(from), before)
+	if q.Open {
+		err := c.Query(ctx, openJobs, store.Collect(&page), []byte(from), before)
 		slices.Sort(page)
 		page = slices.DeleteFunc(slices.Compact(page), unwanted)
 		return page[:min(len(page), limit)], err
@@ -201,7 +201,7 @@ func (s *Scheduler) addRecent(ctx context.Context, c *store.Conn, jobs []Job, si
 	for i, j := range jobs {
 		key := s.jobKey(j.Name)
 		jobs[i].Recent = records(recent[key])
-		telling := slices.DeleteFunc(recent[key], func(e *entry) bool { return e.Outcome == Skipped || e.Outcome == Paused })
+		telling := slices.DeleteFunc(recent[key], func(e *entry) bool { return e.Outcome == Skipped || e.Outcome == Paused || e.open() })
 		if len(telling) == 0 && len(jobs[i].Recent) == size {
 			after, before := keys.Children(key, keys.Run)
 			if telling, err = readEntries(ctx, c, latestTelling, after, before); err != nil {

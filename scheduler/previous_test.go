@@ -114,7 +114,6 @@ func TestMissedTicksAreRerunInOrderAndOnce(t *testing.T) {
 	hour := func(n int) time.Time { return missed.LastTick.Add(time.Duration(n) * time.Hour) }
 	for cause, ends := range map[string][2]time.Time{
 		"over 1000 ticks": {missed.Tick, hour(0)}, "before the first": {hour(0), hour(-1)},
-		"is no tick": {hour(-1).Add(time.Second), hour(0)}, "has not come": {hour(0), hour(9)},
 	} {
 		_, err := cron.RerunMissed(t.Context(), "report", ends[0], ends[1])
 		require.ErrorIs(t, err, scheduler.ErrRerunRefused)
@@ -129,4 +128,26 @@ func TestMissedTicksAreRerunInOrderAndOnce(t *testing.T) {
 		db.Advance(time.Second)
 	}
 	require.Equal(t, []time.Time{hour(-1), hour(-3), hour(-2), hour(0)}, reruns)
+}
+
+func TestOnlyTicksThatWereMissedAreRerun(t *testing.T) {
+	db, cron := newCron(t)
+	var reruns []int
+	require.NoError(t, cron.Handle("k", func(_ context.Context, run scheduler.Run) error {
+		if run.OnDemand {
+			reruns = append(reruns, run.Tick.Hour())
+		}
+		return nil
+	}))
+	require.NoError(t, cron.Schedule(t.Context(), scheduler.Entry{Name: "j", Kind: "k", Spec: "0 2 * * *"}))
+	db.Advance(3 * day)
+	require.NoError(t, cron.Pause(t.Context(), "j"))
+	db.Advance(2 * day)
+	require.NoError(t, cron.Resume(t.Context(), "j"))
+	require.NoError(t, cron.Schedule(t.Context(), scheduler.Entry{Name: "j", Kind: "k", Spec: "0 3 * * *"}))
+	db.Advance(3 * day)
+	_, err := cron.RerunMissed(t.Context(), "j", db.Now().Add(-45*day), db.Now())
+	require.NoError(t, err)
+	db.Advance(time.Second)
+	require.Equal(t, []int{2, 2}, reruns)
 }

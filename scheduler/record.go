@@ -45,6 +45,8 @@ type Record struct {
 	Tick time.Time
 	// LastTick equals Tick, except in a stretch of ticks that did not run.
 	LastTick time.Time
+	// Spec is that of such a stretch, if it was recorded.
+	Spec     string
 	OnDemand bool // from RunNow or Rerun
 	// Attempt is zero for ticks that did not run.
 	Attempt  int
@@ -65,7 +67,7 @@ type entry struct {
 	jobKey        string
 	crashes       int // of earlier attempts at the tick
 	transactional bool
-	lockName      string    // held while running
+	lockName      string    // held while running; a stretch has its spec there
 	owner         string    // tells one claim from another
 	previous      time.Time // for [Run.Previous], once it has been claimed; not stored
 }

@@ -14,6 +14,7 @@ import (
 
 var (
 	askedSince = statement("asked_since")
+	passedOver = statement("passed_over")
 	attempted  = statement("attempted")
 )
 
@@ -70,25 +71,70 @@ func (s *Scheduler) RerunIf(ctx context.Context, seen Job, tick time.Time) error
 	return cmp.Or(err, refusal)
 }
 
-// RerunMissed is Rerun for each tick from first to last that has had no attempt, because
-// it was missed, skipped or paused. They run in order. It returns how many there are, so a
-// second call returns zero. Both times must be ticks of the schedule in force.
+// RerunMissed is Rerun for each tick from first to last that is recorded as missed, skipped
+// or paused, and has had no attempt since. They run in order. It returns how many there
+// are, so a second call returns zero.
 func (s *Scheduler) RerunMissed(ctx context.Context, name string, first, last time.Time) (n int, err error) {
+	if last.Before(first) {
+		return 0, fmt.Errorf("%w: the last tick is before the first", ErrRerunRefused)
+	}
 	key := s.jobKey(name)
+	end := []byte(tickKey(key, last.Add(time.Microsecond)))
+	var stretches []*entry
 	var tried []int64
 	var refusal error
 	err = s.change(ctx, name, change{
-		load: func(ctx context.Context, q store.Querier) error {
+		load: func(ctx context.Context, q store.Querier) (err error) {
 			tried = nil
-			return q.Query(ctx, attempted, store.Collect(&tried), []byte(tickKey(key, first)), []byte(tickKey(key, last.Add(time.Microsecond))))
+			if stretches, err = readEntries(ctx, q, passedOver, []byte(successKey(key)), end, first.UnixMicro()); err != nil {
+				return err
+			}
+			return q.Query(ctx, attempted, store.Collect(&tried), []byte(tickKey(key, first)), end)
 		},
-		apply: func(st *state) { n, refusal = st.rerunMissed(first.UTC(), last.UTC(), tried) },
+		apply: func(st *state) {
+			var ticks []time.Time
+			ticks, refusal = ticksOf(stretches, st.spec, first, last)
+			n = st.rerunUntried(ticks, tried)
+		},
 	})
 	if err != nil {
 		return 0, err
 	}
 	return n, refusal
 }
+
+func ticksOf(stretches []*entry, specInForce string, first, last time.Time) (all []time.Time, err error) {
+	for _, e := range stretches {
+		ticks, err := e.Ticks(specInForce, first)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, slices.DeleteFunc(ticks, last.Before)...)
+		if len(all) > MaxReruns {
+			return nil, fmt.Errorf("%w: the range has over %d ticks; end it at %s", ErrRerunRefused, MaxReruns, all[MaxReruns-1].Format(time.RFC3339))
+		}
+	}
+	return all, nil
+}
+
+// Ticks returns those of a record's ticks that are not before from, and at most one more than
+// [MaxReruns]. If it has no Spec, it goes by specInForce, or fails if that does not fit.
+func (r Record) Ticks(specInForce string, from time.Time) (ticks []time.Time, err error) {
+	if r.LastTick.Equal(r.Tick) {
+		return slices.DeleteFunc([]time.Time{r.Tick}, from.After), nil
+	}
+	s, err := Parse(cmp.Or(r.Spec, specInForce))
+	if err != nil || !s.has(r.Tick) || !s.has(r.LastTick) {
+		return nil, fmt.Errorf("%w: the ticks from %s to %s are of a spec that is no longer known", ErrRerunRefused, r.Tick.Format(time.RFC3339), r.LastTick.Format(time.RFC3339))
+	}
+	tick := s.Next(later(from, r.Tick).Add(-time.Microsecond))
+	for ; !tick.IsZero() && !tick.After(r.LastTick) && len(ticks) <= MaxReruns; tick = s.Next(tick) {
+		ticks = append(ticks, tick.UTC())
+	}
+	return ticks, nil
+}
+
+func (s Schedule) has(tick time.Time) bool { return s.Next(tick.Add(-time.Microsecond)).Equal(tick) }
 
 // attemptedSince reports whether any of a tick's attempts has changed since t.
 func (st *state) attemptedSince(records []*entry, t time.Time) bool {
@@ -102,40 +148,25 @@ func (st *state) attemptedSince(records []*entry, t time.Time) bool {
 	})
 }
 
-// rerunMissed asks for the ticks of a range that are not among tried, in microseconds.
-func (st *state) rerunMissed(first, last time.Time, tried []int64) (int, error) {
-	if err := cmp.Or(st.checkPast(first, false), st.checkPast(last, false)); err != nil {
-		return 0, err
-	}
-	switch {
-	case last.Before(first):
-		return 0, fmt.Errorf("%w: the last tick is before the first", ErrRerunRefused)
-	case last.After(st.lastTick):
-		return 0, fmt.Errorf("%w: %s is overdue, and may yet be caught up on", ErrRerunRefused, last.Format(time.RFC3339))
-	}
-	var ticks []time.Time
-	for tick := first; !tick.IsZero() && !tick.After(last); tick = st.schedule.Next(tick).UTC() {
-		if len(ticks) == MaxReruns {
-			return 0, fmt.Errorf("%w: the range has over %d ticks; end it at %s", ErrRerunRefused, MaxReruns, ticks[MaxReruns-1].Format(time.RFC3339))
-		}
-		ticks = append(ticks, tick)
-	}
-	ticks = slices.DeleteFunc(ticks, func(tick time.Time) bool { return slices.Contains(tried, tick.UnixMicro()) })
+// rerunUntried asks for the past ticks that are not among tried, in microseconds, and counts them.
+func (st *state) rerunUntried(ticks []time.Time, tried []int64) (n int) {
 	for _, tick := range ticks {
-		st.newEntry(tick, 1, Pending).OnDemand = true
+		if !tick.After(st.now) && !slices.Contains(tried, tick.UnixMicro()) {
+			st.newEntry(tick, 1, Pending).OnDemand = true
+			n++
+		}
 	}
-	return len(ticks), nil
+	return n
 }
 
 // checkPast refuses a time that is no past tick. One that is recorded may be of an earlier spec.
 func (st *state) checkPast(tick time.Time, recorded bool) error {
-	scheduled := st.schedule.Next(tick.Add(-time.Microsecond)).Equal(tick)
 	switch {
 	case tick.Unix() < 0: // records have no key for it
 		return fmt.Errorf("%w: %s is before 1970", ErrRerunRefused, tick.Format(time.RFC3339))
 	case tick.After(st.now):
 		return fmt.Errorf("%w: %s has not come yet", ErrRerunRefused, tick.Format(time.RFC3339))
-	case !scheduled && !recorded:
+	case !st.schedule.has(tick) && !recorded:
 		return fmt.Errorf("%w: %s is no tick of %q; the one before it is %s", ErrRerunRefused,
 			tick.Format(time.RFC3339Nano), st.spec, st.schedule.latest(tick).UTC().Format(time.RFC3339))
 	}

@@ -111,6 +111,9 @@ func scanEntry(scan store.Scan) (*entry, error) {
 	err := scan(&e.jobKey, &tick, &lastTick, &e.OnDemand, &e.Attempt, &e.crashes, &e.transactional,
 		&e.lockName, &e.owner, &e.Instance, &start, &end, &e.Outcome, &e.Error)
 	_, e.Job = keys.Decode(e.jobKey)
+	if e.Attempt == 0 {
+		e.Spec = e.lockName
+	}
 	e.Tick, e.LastTick, e.Start = fromMicros(tick), fromMicros(lastTick), fromMicros(start)
 	e.Duration = time.Duration(end-start) * time.Microsecond
 	return &e, err

@@ -26,8 +26,8 @@ import (
 // ErrUnknownJob reports a name that no job has.
 var ErrUnknownJob = errors.New("sqllock: no such job")
 
-// ErrChanged is the refusal of RunNowIf and RerunIf.
-var ErrChanged = errors.New("sqllock: such a run has been asked for since the job was listed")
+// ErrChanged is the refusal of RunNowIf, RerunIf and ResumeIf.
+var ErrChanged = errors.New("sqllock: that has been done or undone since the job was listed")
 
 // ErrRerunRefused reports a time that is no past tick of the job, or a tick whose
 // rerun is in progress.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/host"
+	"github.com/sqllock/sqllock/internal/keys"
 )
 
 // A state is one job's row with its open entries. Its methods are the
@@ -61,7 +62,11 @@ func (st *state) newEntry(tick time.Time, attempt int, outcome Outcome) *entry {
 func (st *state) account(until time.Time, outcome Outcome) {
 	if first := st.next(); !first.IsZero() && !first.After(until) {
 		st.lastTick = st.schedule.latest(until).UTC()
-		st.newEntry(first, 0, outcome).LastTick = st.lastTick
+		e := st.newEntry(first, 0, outcome)
+		e.LastTick = st.lastTick
+		if e.LastTick.After(first) && len(st.spec) <= keys.MaxKey {
+			e.Spec, e.lockName = st.spec, st.spec
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/store"
@@ -96,11 +97,11 @@ func (q *Queue) DiscardAll(ctx context.Context, kind string, bounds ...Bound) (i
 	return q.changeAll(ctx, kind, bounds, (*state).discard)
 }
 
-// A Bound limits an action on all dead tasks.
-type Bound struct{ diedBy time.Time }
+// A Bound limits an action to what was seen.
+type Bound struct{ asOf time.Time }
 
-// DiedBy leaves out the tasks that died after t, by the database's clock.
-func DiedBy(t time.Time) Bound { return Bound{t} }
+// AsOf leaves alone the tasks that died after t, and a pause that began after it, by the database's clock.
+func AsOf(t time.Time) Bound { return Bound{t} }
 
 func (q *Queue) changeAll(ctx context.Context, kind string, bounds []Bound, apply func(*state, int64)) (total int, err error) {
 	if err := cmp.Or(checkKind(kind), txn.Aside(ctx, q.store)); err != nil {
@@ -112,7 +113,7 @@ func (q *Queue) changeAll(ctx context.Context, kind string, bounds []Bound, appl
 	}
 	until := now.UnixMicro()
 	for _, b := range bounds {
-		until = min(until, b.diedBy.UnixMicro())
+		until = min(until, b.asOf.UnixMicro())
 	}
 	inTime := func(s *state) bool { return s.since <= until }
 	for _, in := range q.queueOf(kind).andTwin() {
@@ -159,16 +160,36 @@ func (q *Queue) changeDead(ctx context.Context, in queue, rows []string, matches
 
 // Pause keeps every instance from starting tasks of a kind, until Resume. Those that are
 // running go on, and requests are taken as usual. It needs neither a handler nor Run.
-func (q *Queue) Pause(ctx context.Context, kind string) error { return q.setPaused(ctx, kind, true) }
+func (q *Queue) Pause(ctx context.Context, kind string) error {
+	return q.changeSettings(ctx, kind, func(s *state, now int64) {
+		if !s.Paused {
+			s.Paused, s.PausedAt, s.changed = true, now, true
+		}
+	})
+}
+
+// ErrPausedAgain is the refusal of Resume, when the pause is later than its [Bound].
+var ErrPausedAgain = errors.New("sqllock: the kind has been paused again since it was listed")
 
 // Resume undoes Pause. Other instances notice within about a second.
-func (q *Queue) Resume(ctx context.Context, kind string) error { return q.setPaused(ctx, kind, false) }
+func (q *Queue) Resume(ctx context.Context, kind string, bounds ...Bound) error {
+	var refusal error
+	err := q.changeSettings(ctx, kind, func(s *state, _ int64) {
+		refusal = nil
+		if slices.ContainsFunc(bounds, func(b Bound) bool { return s.PausedAt > b.asOf.UnixMicro() }) {
+			refusal = ErrPausedAgain
+			return
+		}
+		s.Paused, s.PausedAt, s.changed = false, 0, true
+	})
+	return cmp.Or(err, refusal)
+}
 
-func (q *Queue) setPaused(ctx context.Context, kind string, paused bool) error {
+func (q *Queue) changeSettings(ctx context.Context, kind string, apply func(*state, int64)) error {
 	if err := cmp.Or(checkKind(kind), txn.Aside(ctx, q.store)); err != nil {
 		return err
 	}
 	defer q.announce([]insertion{{kind: kind}})
 	plain := q.queueOf(kind)
-	return q.update(ctx, plain, &change{key: plain.settings(), apply: func(s *state, _ int64) { s.Paused, s.changed = paused, true }})
+	return q.update(ctx, plain, &change{key: plain.settings(), apply: apply})
 }

@@ -169,7 +169,7 @@ func (l *loop) round() (err error) {
 		if err := l.poll(ctx); err != nil {
 			return err
 		}
-		err = l.showPresence(ctx) // its failure holds up no task
+		l.showPresence(ctx)
 	}
 	for _, n := range lanesOf(l.awake) {
 		if failure := l.serve(ctx, n); store.Is(failure, store.LockTimeout) {

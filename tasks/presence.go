@@ -20,6 +20,7 @@ type presence struct {
 	key     string
 	kinds   int // how many the row has
 	renewed time.Time
+	failed  bool
 }
 
 func newPresence(namespace string) presence {
@@ -27,16 +28,16 @@ func newPresence(namespace string) presence {
 	return presence{key: string(prefix) + rand.Text()}
 }
 
-// showPresence writes or renews the row, if that is due.
-func (l *loop) showPresence(ctx context.Context) error {
+// showPresence writes or renews the row, if that is due. No task depends on it.
+func (l *loop) showPresence(ctx context.Context) {
 	p, life := &l.presence, instances.Life(l.ttl)
 	current := p.kinds == len(l.kinds)
 	if len(l.kinds) == 0 || current && time.Since(p.renewed) < life/3 {
-		return nil
+		return
 	}
 	expires := time.UnixMicro(l.now()).Add(life)
 	err := l.store.Quick(ctx, func(conn *store.Conn) error {
-		if current {
+		if current && !p.failed {
 			if rows, err := instances.Renew(ctx, conn, p.key, expires); err != nil || rows > 0 {
 				return err
 			}
@@ -44,10 +45,10 @@ func (l *loop) showPresence(ctx context.Context) error {
 		text, _ := json.Marshal(slices.Collect(maps.Keys(l.kinds))) // strings cannot fail
 		return instances.Write(ctx, conn, p.key, 0, text, l.now(), expires)
 	})
-	if err == nil {
-		p.kinds, p.renewed = len(l.kinds), time.Now()
+	if err != nil && !p.failed && l.crew.Stopping.Err() == nil {
+		l.config.log().Warn("sqllock: the task queue cannot announce its kinds, so the status page will say that they have no instance", "error", err)
 	}
-	return err
+	p.kinds, p.renewed, p.failed = len(l.kinds), time.Now(), err != nil
 }
 
 // servedKinds returns the kinds that the live instances of the namespace handle.

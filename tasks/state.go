@@ -117,7 +117,8 @@ type memo struct {
 	// Ended is what became of a key that is resting.
 	Ended State `json:"ended,omitzero"`
 	// Paused is in the row of a kind's settings, whose NotBefore is the next start that its rate allows.
-	Paused bool `json:"paused,omitzero"`
+	Paused   bool  `json:"paused,omitzero"`
+	PausedAt int64 `json:"paused_at,omitzero"`
 }
 
 // An owner names one attempt: the lease of its instance, and a number under that lease.

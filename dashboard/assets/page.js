@@ -112,5 +112,5 @@ if (toggle) {
     refresh();
   });
   document.addEventListener("visibilitychange", refresh);
-  timer = setTimeout(refresh, interval);
+  timer = setTimeout(refresh, notice ? 1000 : interval); // a change soon has its effects
 }

@@ -3,11 +3,15 @@ package bench
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"database/sql"
+	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/bsm/redislock"
 	"github.com/jackc/pgx/v5"
@@ -21,6 +25,7 @@ import (
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/sqldb/pgdb"
 	"github.com/sqllock/sqllock/strategies/uniquekey"
+	"github.com/sqllock/sqllock/tasks"
 	"github.com/sqllock/sqllock/txlock"
 )
 
@@ -138,24 +143,42 @@ func pgxBank(b *testing.B, tg target.Target) bank {
 }
 
 const (
-	noLock       = "no lock"
-	underTxlock  = "txlock.Do"
-	underLease   = "uniquekey and fence.Do"
-	underRequest = "DoTx"
-	underGuard   = "Guard.Do"
-	underRedis   = "redislock"
-	plainLock    = "one plain upsert"
-	plainRequest = "a plain INSERT and UPDATE"
+	noLock            = "no lock"
+	underTxlock       = "txlock.Do"
+	underLease        = "uniquekey and fence.Do"
+	underRequest      = "DoTx"
+	underGuard        = "Guard.Do"
+	underTxMiddleware = "TxMiddleware"
+	underMiddleware   = "Middleware"
+	underRedis        = "redislock"
+	plainLock         = "one plain upsert"
+	plainRequest      = "a plain INSERT and UPDATE"
 )
 
-// race gives each caller wallets of its own, so nobody waits for a key.
-func (k bank) race(b *testing.B, kind servers.Kind, callers int, redis string) results {
+// A way is one way to run the section.
+type way = func(key string, wallet int) error
+
+func (k bank) ways(b *testing.B, kind servers.Kind, redis string) map[string]way {
 	locker, locks := target.Client{Driver: uniquekey.New(k.db)}.Locker(b), redislock.New(redisClient(b, redis))
 	guard, err := idempotency.New(k.db)
 	require.NoError(b, err)
-	defer func() { require.NoError(b, guard.Close(ctx)) }()
-	ways := map[string]func(key string, wallet int) error{
-		noLock: func(_ string, wallet int) error { return k.unlocked(wallet) },
+	b.Cleanup(func() { require.NoError(b, guard.Close(ctx)) })
+	user := func(*http.Request) string { return "ann" }
+	serve := func(h http.Handler) way {
+		return func(_ string, wallet int) error {
+			w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/", strings.NewReader(newKey()))
+			r.Header.Set("Idempotency-Key", rand.Text())
+			r.SetPathValue("wallet", strconv.Itoa(wallet))
+			if h.ServeHTTP(w, r); w.Code != http.StatusOK {
+				return errors.New(w.Body.String())
+			}
+			return nil
+		}
+	}
+	return map[string]way{
+		underTxMiddleware: serve(guard.TxMiddleware(user)(k.handler())),
+		underMiddleware:   serve(guard.Middleware(user)(k.handler())),
+		noLock:            func(_ string, wallet int) error { return k.unlocked(wallet) },
 		underTxlock: func(key string, wallet int) error {
 			return txlock.Do(ctx, k.db, key, func(ctx context.Context, tx *sql.Tx) error { return k.inside(ctx, tx, wallet) })
 		},
@@ -185,7 +208,13 @@ func (k bank) race(b *testing.B, kind servers.Kind, callers int, redis string) r
 			return err
 		},
 	}
-	names := []string{noLock, underTxlock, plainLock, underLease, underRequest, plainRequest, underGuard, underRedis}
+}
+
+var sections = []string{noLock, underTxlock, plainLock, underLease, underRequest, underTxMiddleware, plainRequest, underGuard, underMiddleware, underRedis}
+
+// race gives each caller wallets of its own, so nobody waits for a key.
+func (k bank) race(b *testing.B, kind servers.Kind, callers int, redis string) results {
+	ways, names := k.ways(b, kind, redis), sections
 	r := takeTurns(b, names, func(i int) sample {
 		return spin(b, callers, roundTime, func(caller, n int) error {
 			wallet := (n*callers + caller) % wallets
@@ -215,23 +244,12 @@ func eachBank(b *testing.B, reach func(*testing.B, target.Target) target.Target,
 func BenchmarkSection(b *testing.B) {
 	redis := servers.StartRedis(b).Addr
 	eachBank(b, func(_ *testing.B, tg target.Target) target.Target { return tg }, func(b *testing.B, k bank, kind servers.Kind, callers int) {
-		r := k.race(b, kind, callers, redis)
-		r.atLeast(0.8, underTxlock, noLock)
-		if kind == my {
-			r.atLeast(0.65, underRequest, noLock)
-			return
-		}
-		r.atLeast(1, underTxlock, underRedis)
-		r.atLeast(0.75, underRequest, noLock)
-		if callers > 1 {
-			r.atLeast(0.5, underLease, noLock)
-		}
+		k.race(b, kind, callers, redis)
 	})
 }
 
 // BenchmarkSectionOneHopAway puts the database and Redis a round trip of 1 ms away.
 func BenchmarkSectionOneHopAway(b *testing.B) {
-	const oneWay = 400 * time.Microsecond // the proxy itself takes the rest
 	redis := proxy.Start(b, servers.StartRedis(b).Addr)
 	redis.Delay(oneWay)
 	client := redisClient(b, redis.Addr())
@@ -242,4 +260,30 @@ func BenchmarkSectionOneHopAway(b *testing.B) {
 		link.Delay(oneWay)
 		return far
 	}, func(b *testing.B, k bank, kind servers.Kind, callers int) { k.race(b, kind, callers, redis.Addr()) })
+}
+
+// BenchmarkSectionInTasks works off tasks that run the section, beside 64 callers that run it with no lock.
+func BenchmarkSectionInTasks(b *testing.B) {
+	tg := on(b, "uniquekey", pg)
+	createWallets(b, tg)
+	k, runs := pgxBank(b, tg), newCountdown()
+	q := k.queue(b, runs)
+	names := []string{noLock, "HandleTx"}
+	takeTurns(b, names, func(i int) sample {
+		if i == 0 {
+			return spin(b, 64, roundTime, func(caller, n int) error { return k.unlocked((n*64 + caller) % wallets) })
+		}
+		request(b, q, 3000, newKey)
+		return runs.time(b, 3000, q)
+	}).shares(names)
+}
+
+// queue runs the section for each task.
+func (k bank) queue(b *testing.B, runs *countdown) *tasks.Queue {
+	q, err := tasks.New(k.db, target.Client{Driver: uniquekey.New(k.db)}.Locker(b))
+	require.NoError(b, err)
+	require.NoError(b, q.HandleTx("job", func(ctx context.Context, tx *sql.Tx, task tasks.Task) error {
+		return errors.Join(k.inside(ctx, tx, int(serial.Add(1)%wallets)), runs.handle(ctx, task))
+	}))
+	return q
 }

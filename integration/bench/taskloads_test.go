@@ -23,7 +23,7 @@ import (
 // withSlowFlush returns a database on a Postgres of its own, whose commits take 2 ms more.
 func withSlowFlush(b *testing.B) target.Target {
 	server := servers.Start(b, pg)
-	server.RestartWith("-c", "commit_delay=2000", "-c", "commit_siblings=0")
+	server.RestartWith("-c", "commit_delay=2000", "-c", "commit_siblings=0", "-c", "max_connections=500")
 	return target.On(b, "uniquekey", server)
 }
 

@@ -12,7 +12,7 @@ import (
 
 func TestAFailedRunKeepsTheEndOfItsOutput(t *testing.T) {
 	h, _ := on(t, servers.Postgres)
-	h.write("tab", "API_TOKEN=fromthefile\nCRON_TZ=Asia/Tokyo\n30 8 29 feb * seq 2000; echo $API_TOKEN $DB_PASSWORD postgres://app:inaurl@db/x; echo No space left on device >&2; exit 1\n")
+	h.write("tab", "API_TOKEN=fromthefile\nCRON_TZ=Asia/Tokyo\n30 8 29 feb * seq 2000; ITS_SECRET='set here'; echo $API_TOKEN$ITS_SECRET $DB_PASSWORD postgres://app:inaurl@db/x; echo No space left on device >&2; exit 1\n")
 	failure := func(namespace string, flags ...string) string {
 		cron := h.with("DB_PASSWORD=inherited").start(append([]string{"cron", "tab", "--namespace", namespace}, flags...)...)
 		var jobs []job

@@ -2,6 +2,7 @@ package orders
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"testing"
 	"time"
@@ -97,10 +98,18 @@ func TestLostReplies(t *testing.T) {
 	target.Each(t, target.Databases(servers.Kinds()...), func(t *testing.T, tg target.Target) {
 		proxied, link := tg.Proxied(t)
 		s := newShop(t, proxied)
-		lost := link.LoseReply([]byte("running")) // the claim's
-		result, err := s.Do(t.Context(), request, func(context.Context) ([]byte, error) {
+		sent := func(text string) []byte {
+			if tg.Kind.IsPostgres() { // in an array
+				return hex.AppendEncode(nil, []byte(text))
+			}
+			return []byte(text)
+		}
+		lost := link.LoseReply(sent("the label")) // which only the claim has
+		labelled := request
+		labelled.Label = "the label"
+		result, err := s.Do(t.Context(), labelled, func(context.Context) ([]byte, error) {
 			await.Value(t, lost)
-			lost = link.LoseReply([]byte("done"))
+			lost = link.LoseReply(sent("charged"))
 			return []byte("charged"), nil
 		})
 		require.NoError(t, err)

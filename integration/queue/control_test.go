@@ -34,7 +34,7 @@ func TestRetryAllAndDiscardAll(t *testing.T) {
 		in.start()
 		for _, all := range []func(context.Context, string, ...tasks.Bound) (int, error){in.RetryAll, in.DiscardAll} {
 			await.Until(t, "all are dead", func() bool { return in.counts()[0].Dead == n })
-			changed, err := all(ctx, "k", tasks.DiedBy(time.Now().Add(-time.Hour)))
+			changed, err := all(ctx, "k", tasks.AsOf(time.Now().Add(-time.Hour)))
 			require.NoError(t, err)
 			require.Zero(t, changed)
 			changed, err = all(ctx, "k")

@@ -19,7 +19,7 @@ func (a *app) changes(t testing.TB) (plain, destructive []string) {
 	id := a.idOf(t, "order 17")
 	return []string{"pause?name=report", "resume?name=report", "run?name=report", "retry?kind=webhook&key=partner:7", "retry-all?kind=webhook", "pause-kind?kind=webhook", "resume-kind?kind=webhook", "doctor"},
 		[]string{"release?key=export:ledger", "rerun?name=report&tick=2020-01-01T00:00:00Z", "discard?kind=webhook&key=partner:7", "settle?id=" + id, "forget?id=" + id,
-			"discard-all?kind=webhook", "rerun-missed?name=report&tick=2020-01-01T00:00:00Z&until=2022-01-01T00:00:00Z"}
+			"discard-all?kind=webhook"}
 }
 
 // writes returns a number that changes whenever another connection commits to a SQLite database.

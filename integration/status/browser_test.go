@@ -189,6 +189,8 @@ func TestBrowser(t *testing.T) {
 		b.shoot("menu")
 		b.eval(`document.documentElement.style.fontSize = "200%"`)
 		require.Equal(b, "true", b.eval(inView(".bar nav a:last-child")))
+		b.open(s, "")
+		require.Equal(b, "true", b.eval(`(document.documentElement.style.fontSize = "200%", document.documentElement.scrollWidth <= innerWidth)`))
 		b.open(s, "tasks")
 		b.click(`.filters a[href*="waiting"]`)
 		require.Equal(b, "true", b.eval(inView("#states")+" && scrollY > 0"))

@@ -54,6 +54,15 @@ func TestAnOldConfirmationSparesALaterAttempt(t *testing.T) {
 		require.Equal(t, http.StatusConflict, s.post(t, "discard?kind=webhook&key=a", old).code)
 		require.Equal(t, http.StatusConflict, s.post(t, "discard-all?kind=webhook", all).code)
 		require.Equal(t, []string{"a"}, a.tasks(t, tasks.Dead))
+
+		a.addJob(t, "report")
+		for pause, resume := range map[string]string{"pause?name=report": "resume?name=report", "pause-kind?kind=webhook": "resume-kind?kind=webhook"} {
+			require.Equal(t, http.StatusSeeOther, s.confirm(t, pause, "").code)
+			old := formOf(s.get(t, resume))
+			require.Equal(t, http.StatusSeeOther, s.post(t, resume, old).code)
+			require.Equal(t, http.StatusSeeOther, s.confirm(t, pause, "").code)
+			require.Equal(t, http.StatusConflict, s.post(t, resume, old).code)
+		}
 	})
 }
 
@@ -171,10 +180,14 @@ func TestNoFalseAllClear(t *testing.T) {
 	a.addJob(t, "slow", append([]scheduler.Outcome{scheduler.Failed}, slices.Repeat([]scheduler.Outcome{scheduler.Skipped}, 20)...)...)
 	require.Contains(t, text(s.get(t, "jobs")), "slow ✕ Failed")
 	a.hold(t, "lock")
-	a.addJob(t, "busy", scheduler.Running)
+	a.addJob(t, "busy", scheduler.Failed, scheduler.Running)
 	a.MustExec(t, "UPDATE sqllock_runs SET expire_time = ? WHERE outcome = 'running'", int64(math.MaxInt64))
 	require.NoError(t, a.cron.Pause(t.Context(), "busy"))
-	require.Contains(t, text(s.get(t, "jobs")), "busy ▸ Running ‖ Paused")
+	require.Contains(t, text(s.get(t, "jobs")), "busy ▸ Running ‖ Paused and before that ✕ Failed")
+
+	require.NoError(t, a.cron.RunNow(t.Context(), "healthy"))
+	a.MustExec(t, "UPDATE sqllock_runs SET start_time = start_time - 120000000 WHERE outcome = 'pending'")
+	require.Contains(t, text(s.get(t, "")), "healthy A run has been asked for. No live instance")
 
 	require.Regexp(t, "Is it spelled right.* Nothing is stored in the namespace shop", text(s.get(t, "?ns=shop")))
 	newApp(t, tg, "shop").addJob(t, "restock")

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -28,6 +29,8 @@ import (
 	"github.com/sqllock/sqllock/migrations"
 	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/sqldb"
+	"github.com/sqllock/sqllock/sqldb/pgdb"
+	"github.com/sqllock/sqllock/strategies/uniquekey"
 	"github.com/sqllock/sqllock/tasks"
 	"github.com/sqllock/sqllock/txlock"
 )
@@ -254,4 +257,34 @@ func TestRoundTripsAreAsPublished(t *testing.T) {
 			require.Equal(t, c.published, c.counts, "with calls %v apart", c.gap)
 		}
 	})
+}
+
+func TestRoundTripsOnAPgxpool(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../../docs/round-trips.md")
+	require.NoError(t, err)
+	far, link := target.New(t, target.Pair{Strategy: "uniquekey", Kind: servers.Postgres}).Proxied(t)
+	ctx, c := t.Context(), &counter{t: t, link: link, published: map[string]int{}, counts: map[string]int{}}
+	for _, row := range regexp.MustCompile(`(?m)^\| ([^|]+) \| (\d+) \|$`).FindAllStringSubmatch(string(page), -1) {
+		c.published[row[1]], err = strconv.Atoi(row[2])
+		require.NoError(t, err)
+	}
+	pool, err := pgxpool.New(ctx, far.URL())
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	db := pgdb.FromPool(pool, sqldb.WithoutReaper())
+	g, err := idempotency.New(db)
+	require.NoError(t, err)
+	defer g.Close(ctx)
+	require.NoError(t, target.Client{Driver: uniquekey.New(db)}.Locker(t).Do(ctx, "held", func(held context.Context) error {
+		c.call("`fence.Do`", func() error { return fence.Do(held, db, nothingIn) })
+		return nil
+	}))
+	c.call("`txlock.Do`", func() error { return txlock.Do(ctx, db, "k", nothingIn) })
+	for suffix, key := range map[string]func() string{"": rand.Text, ", a replay": func() string { return "again" }} {
+		c.call("`DoTx` or `TxMiddleware`"+suffix, func() error {
+			return errorOf(g.DoTx(ctx, idempotency.Request{Key: key()}, func(context.Context, *sql.Tx) ([]byte, error) { return nil, nil }))
+		})
+	}
+	require.Equal(t, c.published, c.counts)
 }

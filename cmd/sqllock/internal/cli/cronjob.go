@@ -142,7 +142,7 @@ func (c *cronJob) run(ctx context.Context, run scheduler.Run) error {
 	if c.flags.noRecordOutput {
 		return c.failure(err, "")
 	}
-	return c.failure(err, end.masked(cmd.Env))
+	return c.failure(err, end.masked(append(assignmentsIn(c.Command), cmd.Env...)))
 }
 
 // failure puts the output's last line first, as a list shows only the start of an error.

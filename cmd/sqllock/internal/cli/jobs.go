@@ -72,8 +72,8 @@ func (a *app) jobsCommand() *cobra.Command {
 	}
 	cmd.AddCommand(historyCmd,
 		control("pause", "Stop every host from starting a job", (*scheduler.Scheduler).Pause),
-		control("resume", "Undo pause", (*scheduler.Scheduler).Resume),
-		a.runNowCommand(),
+		a.startCommand("resume", "Undo pause", (*scheduler.Scheduler).Resume, (*scheduler.Scheduler).ResumeIf),
+		a.startCommand("run-now", "Have one host run a job once, outside its schedule", (*scheduler.Scheduler).RunNow, (*scheduler.Scheduler).RunNowIf),
 		control("delete", "Delete a job or a stored schedule; an instance that still adds the job makes it again", (*scheduler.Scheduler).Unschedule),
 		a.rerunCommand(),
 	)

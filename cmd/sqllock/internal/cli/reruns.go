@@ -12,16 +12,18 @@ import (
 	"github.com/sqllock/sqllock/scheduler"
 )
 
-// ifUnchanged adds the flag, and returns a function that gives the job as it was seen, if it is set.
-func ifUnchanged(cmd *cobra.Command) func(name string) (*scheduler.Job, error) {
+const sinceListed = "only if that has not been done since this `time`, the as_of of jobs --json"
+
+// ifUnchanged adds the flag, and returns a function that gives its time, or nil if it is not set.
+func ifUnchanged(cmd *cobra.Command, help string) func() (*time.Time, error) {
 	const flag = "if-unchanged-since"
-	asOf := cmd.Flags().String(flag, "", "only if no such run has been asked for since this `time`, the as_of of jobs --json")
-	return func(name string) (*scheduler.Job, error) {
+	asOf := cmd.Flags().String(flag, "", help)
+	return func() (*time.Time, error) {
 		if !cmd.Flags().Changed(flag) {
 			return nil, nil
 		}
 		t, err := parseTime("--"+flag, *asOf)
-		return &scheduler.Job{Name: name, AsOf: t}, err
+		return &t, err
 	}
 }
 
@@ -33,18 +35,21 @@ func parseTime(what, text string) (time.Time, error) {
 	return t, nil
 }
 
-func (a *app) runNowCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "run-now JOB", Short: "Have one host run a job once, outside its schedule", Args: cobra.ExactArgs(1)}
-	asSeen := ifUnchanged(cmd)
+// startCommand is for an action after which a job should start.
+func (a *app) startCommand(name, short string,
+	do func(*scheduler.Scheduler, context.Context, string) error,
+	doIf func(*scheduler.Scheduler, context.Context, scheduler.Job) error,
+) *cobra.Command {
+	cmd := &cobra.Command{Use: name + " JOB", Short: short, Args: cobra.ExactArgs(1)}
+	since := ifUnchanged(cmd, sinceListed)
 	cmd.RunE = a.withScheduler(func(ctx context.Context, s *scheduler.Scheduler, args []string) error {
-		seen, err := asSeen(args[0])
+		asOf, err := since()
 		switch {
 		case err != nil:
-			return err
-		case seen != nil:
-			err = s.RunNowIf(ctx, *seen)
+		case asOf != nil:
+			err = doIf(s, ctx, scheduler.Job{Name: args[0], AsOf: *asOf})
 		default:
-			err = s.RunNow(ctx, args[0])
+			err = do(s, ctx, args[0])
 		}
 		if err == nil {
 			warnIfUnserved(ctx, s, args[0])
@@ -59,9 +64,9 @@ func (a *app) rerunCommand() *cobra.Command {
 		Use: "rerun JOB TICK [LAST]", Short: "Have one host run a past tick again, or each tick up to LAST that did not run", Args: cobra.RangeArgs(2, 3),
 		Example: "  sqllock jobs rerun billing 2027-01-01T00:00:00Z\n  sqllock jobs rerun billing 2027-01-01T00:00:00Z 2027-01-05T00:00:00Z",
 	}
-	asSeen := ifUnchanged(cmd)
+	since := ifUnchanged(cmd, sinceListed)
 	cmd.RunE = a.withScheduler(func(ctx context.Context, s *scheduler.Scheduler, args []string) error {
-		seen, badFlag := asSeen(args[0])
+		asOf, badFlag := since()
 		tick, badTick := parseTime("the tick", args[1])
 		last, badLast := parseTime("the last tick", args[len(args)-1])
 		err := cmp.Or(badFlag, badTick, badLast)
@@ -72,8 +77,8 @@ func (a *app) rerunCommand() *cobra.Command {
 			if n, err = s.RerunMissed(ctx, args[0], tick, last); err == nil {
 				_, err = fmt.Println(n, "asked for")
 			}
-		case seen != nil:
-			err = s.RerunIf(ctx, *seen, tick)
+		case asOf != nil:
+			err = s.RerunIf(ctx, scheduler.Job{Name: args[0], AsOf: *asOf}, tick)
 		default:
 			err = s.Rerun(ctx, args[0], tick)
 		}
@@ -85,9 +90,9 @@ func (a *app) rerunCommand() *cobra.Command {
 	return cmd
 }
 
-// warnIfUnserved cannot fail the command, as the run has been asked for.
+// warnIfUnserved cannot fail the command, as its change has been made.
 func warnIfUnserved(ctx context.Context, s *scheduler.Scheduler, name string) {
 	if jobs, _ := s.Find(ctx, scheduler.JobQuery{Names: []string{name}}); len(jobs) > 0 && !jobs[0].Served {
-		fmt.Fprintf(os.Stderr, "sqllock: no live instance has the job %q, so the run waits for one\n", name)
+		fmt.Fprintf(os.Stderr, "sqllock: no live instance has the job %q, so it waits for one\n", name)
 	}
 }

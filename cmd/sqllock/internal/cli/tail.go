@@ -43,27 +43,74 @@ func (t *tail) masked(env []string) string {
 	return text
 }
 
-const secretName = `(?i:\w*(?:pass(?:word|wd|phrase)|secret|token|credential|apikey|_pwd)\w*|(?:\w+[_-])?(?:pass|auth|authorization|dsn)(?:_\w+)?|\w+[_-]key(?:_\w+)?)`
+const secretName = `(?i:[\w-]*(?:pass(?:word|wd|phrase)|secret|token|credential|[_-]pwd)[\w-]*|[\w-]*(?:pass|[_-]pw|(?:api|access|private|encryption|signing|[_-])key)(?:[_-][\w-]+)?|key|(?:\w+_)?(?:auth|dsn))`
 
 var (
 	secretVariable = regexp.MustCompile(`^` + secretName + `$`)
-	// secretAssignment matches what env, set -x and a dump of headers or JSON print.
-	secretAssignment = regexp.MustCompile(`\b(` + secretName + `(?:=|":\s*)|(?i:authorization: *\w+ +))(?:'[^'\n]*'|"[^"\n]*"|[^\s&]+)`)
+	// Each of these has a secret as its one group. The first matches what env, set -x and a dump of headers or JSON print.
+	printedSecrets = []*regexp.Regexp{
+		regexp.MustCompile(`\b` + secretName + `(?:=|['"]?: *)('[^'\n]*'|"[^"\n]*"|\S+)`),
+		regexp.MustCompile(`(?i)authorization: *\w+ +(\S+)`),
+		regexp.MustCompile(`://([^\s:/@]{16,})@`), // a token in place of a user
+		urlPassword,
+		regexp.MustCompile(`\w:(\S*)@(?:tcp\(|unix\(|/)`),
+		regexp.MustCompile(`\b(?:mysql|mariadb).*?\s-p('[^']*'|"[^"]*"|\S+)`),
+	}
+	urlPassword = regexp.MustCompile(`://[^\s:/]*:(\S*)@`)
 )
 
+// maskSecrets finds them all before it masks any, since masking one could hide the next from its pattern.
 func maskSecrets(text string, env []string) string {
-	var secrets []string
+	hidden := make([]bool, len(text))
+	hide := func(from, to int) {
+		for i := from; i < to; i++ {
+			hidden[i] = true
+		}
+	}
+	for _, pattern := range printedSecrets {
+		for _, m := range pattern.FindAllStringSubmatchIndex(text, -1) {
+			hide(m[2], m[3])
+		}
+	}
+	for _, secret := range secretsIn(env) {
+		for _, m := range regexp.MustCompile(regexp.QuoteMeta(strings.ToValidUTF8(secret, "\ufffd"))).FindAllStringIndex(text, -1) {
+			hide(m[0], m[1])
+		}
+	}
+	var masked strings.Builder
+	for i := range len(text) {
+		switch {
+		case !hidden[i]:
+			masked.WriteByte(text[i])
+		case i == 0 || !hidden[i-1]:
+			masked.WriteString("***")
+		}
+	}
+	return masked.String()
+}
+
+// secretsIn returns each line of the variables that are named like secrets, and the passwords of any that are URLs.
+func secretsIn(env []string) (secrets []string) {
 	for _, pair := range env {
 		name, value, _ := strings.Cut(pair, "=")
 		if secretVariable.MatchString(name) && name != "SQLLOCK_KEY" && name != "SQLLOCK_TOKEN" {
-			secrets = append(secrets, strings.Split(value, "\n")...)
+			for line := range strings.Lines(value) {
+				secrets = append(secrets, strings.TrimSpace(line))
+			}
+		}
+		if m := urlPassword.FindStringSubmatch(value); m != nil {
+			secrets = append(secrets, m[1])
 		}
 	}
-	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) }) // one may contain another
-	for _, secret := range secrets {
-		if secret = strings.TrimSpace(secret); len(secret) >= minSecret {
-			text = strings.ReplaceAll(text, secret, "***")
-		}
+	return slices.DeleteFunc(secrets, func(s string) bool { return len(s) < minSecret })
+}
+
+var assignment = regexp.MustCompile(`(\w+)=(?:'([^']*)'|"([^"]*)"|([^\s;&|]+))`)
+
+// assignmentsIn returns the variables that a command line sets itself, as an environment.
+func assignmentsIn(line string) (env []string) {
+	for _, m := range assignment.FindAllStringSubmatch(line, -1) {
+		env = append(env, m[1]+"="+m[2]+m[3]+m[4])
 	}
-	return secretAssignment.ReplaceAllString(redact(text), "$1***")
+	return env
 }

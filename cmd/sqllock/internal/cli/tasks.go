@@ -24,7 +24,7 @@ func (a *app) withQueue(fn func(context.Context, *tasks.Queue, []string) error) 
 		if err != nil {
 			return err
 		}
-		if err = fn(ctx, q, args); errors.Is(err, tasks.ErrInvalid) || errors.Is(err, tasks.ErrNotDead) || errors.Is(err, tasks.ErrNotFound) {
+		if err = fn(ctx, q, args); errors.Is(err, tasks.ErrInvalid) || errors.Is(err, tasks.ErrNotDead) || errors.Is(err, tasks.ErrNotFound) || errors.Is(err, tasks.ErrPausedAgain) {
 			return exit{exitUsage, err}
 		}
 		return err
@@ -51,7 +51,7 @@ func (a *app) tasksCommand() *cobra.Command {
 		a.deadCommand("discard", "discarded", "Delete a dead task",
 			(*tasks.Queue).Discard, (*tasks.Queue).DiscardIf, (*tasks.Queue).DiscardAll),
 		ofKind("pause", "Keep every instance from starting tasks of a kind", (*tasks.Queue).Pause),
-		ofKind("resume", "Undo pause", (*tasks.Queue).Resume),
+		a.resumeKindCommand(),
 		&cobra.Command{
 			Use: "cancel KIND KEY", Short: "Drop what has not started for a key, including retries; a running attempt goes on", Args: cobra.ExactArgs(2),
 			RunE: a.withQueue(func(ctx context.Context, q *tasks.Queue, args []string) error { return q.Cancel(ctx, args[0], args[1]) }),
@@ -72,6 +72,21 @@ func (a *app) tasksCommand() *cobra.Command {
 		},
 	)
 	return a.withJSON(cmd)
+}
+
+func (a *app) resumeKindCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "resume KIND", Short: "Undo pause", Args: cobra.ExactArgs(1)}
+	since := ifUnchanged(cmd, "only if the kind has not been paused again since this `time`")
+	cmd.RunE = a.withQueue(func(ctx context.Context, q *tasks.Queue, args []string) error {
+		switch t, err := since(); {
+		case err != nil:
+			return err
+		case t != nil:
+			return q.Resume(ctx, args[0], tasks.AsOf(*t))
+		}
+		return q.Resume(ctx, args[0])
+	})
+	return cmd
 }
 
 // deadCommand acts on one dead task, or on all of a kind.
@@ -98,7 +113,7 @@ func (a *app) deadCommand(name, done, short string,
 			if !all {
 				return oneIf(q, ctx, tasks.Info{Kind: args[0], Key: args[1], Time: t})
 			}
-			bounds = append(bounds, tasks.DiedBy(t))
+			bounds = append(bounds, tasks.AsOf(t))
 		}
 		if !all {
 			return one(q, ctx, args[0], args[1])
