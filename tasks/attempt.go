@@ -43,7 +43,6 @@ func Snooze(d time.Duration) error { return snooze(max(d, 0)) }
 // An attempt is a task that an instance has claimed.
 type attempt struct {
 	handler *handler
-	of      *lane // once it runs
 	queue   queue
 	key     string
 	owner   owner
@@ -51,10 +50,16 @@ type attempt struct {
 	suspect bool
 	origins string
 
+	// Once its claim has committed.
+	of      *lane
+	under   *life
+	claimed time.Time
+
 	// Once it has ended.
 	ending
-	failure error
-	took    time.Duration
+	failure     error
+	took        time.Duration
+	freesWorker bool
 	// undecided means that only recovery can tell the outcome, once the lease has ended.
 	undecided bool
 	// Once its end has been applied.
@@ -62,7 +67,8 @@ type attempt struct {
 }
 
 // run calls the handler, and fills in how that ended.
-func (l *loop) run(a *attempt, under *life) {
+func (l *loop) run(a *attempt) {
+	under := a.under
 	ctx, began := under.ctx, time.Now()
 	if a.handler.inTx != nil && l.store.Dialect().Has(dialect.SingleWriter) {
 		ctx = l.crew.Working // its own write lock stops renewal, and shuts out everyone else too

@@ -56,7 +56,9 @@ type search struct {
 	// requests is how many requests to look at. capacity is how many tasks may start,
 	// and suspects how many of those may be suspects.
 	requests, capacity, suspects int
-	nextOwner                    func() owner
+	// workers is how many of those can run at once.
+	workers   int
+	nextOwner func() owner
 	// buried also looks for due requests by their time, behind those that are for later.
 	buried bool
 	// alone starts a task only if no other is due.

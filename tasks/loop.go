@@ -180,24 +180,3 @@ func (l *loop) round() (err error) {
 	}
 	return err
 }
-
-// collect frees the workers of attempts that have ended.
-func (l *loop) collect() {
-	l.mu.Lock()
-	finished := l.finished
-	l.finished = nil
-	l.mu.Unlock()
-	for _, a := range finished {
-		a.of.running--
-		a.of.quick = a.took < quickRun
-		l.trial = l.trial && !a.suspect
-		if errors.Is(a.failure, work.ErrAbandoned) {
-			l.failure = cmp.Or(l.failure, a.failure)
-		}
-		if a.undecided {
-			l.unrecorded.Delete(a.owner)
-		} else {
-			a.of.ended = append(a.of.ended, a)
-		}
-	}
-}

@@ -13,8 +13,9 @@ const stayAwake = 5 * time.Second
 // or a wait for the next poll.
 type kind struct {
 	*handler
-	lanes   [2]*lane // the one whose turn it is first
-	running int
+	lanes    [2]*lane // the one whose turn it is first
+	running  int      // workers
+	usualRun time.Duration
 	// notBefore is the next start that its rate allows.
 	notBefore int64
 	census    census
@@ -27,6 +28,7 @@ type lane struct {
 	*kind
 	queue queue
 	ended []*attempt // and yet to be recorded
+	ahead []*attempt // claimed, and waiting for a worker; under loop.mu
 
 	from            cursor
 	due, suspectDue int64 // of its first waiting task, and its first suspect

@@ -14,7 +14,9 @@ func (l *loop) nextExchange(n *lane) time.Duration {
 		capacity, _ := l.capacity(n)
 		return capacity > 0 && !n.full
 	}
-	switch {
+	switch ahead := l.countAhead(n); {
+	case ahead > l.wantAhead(n, n.running)/2: // a later exchange will do more at once
+		wait = mergeGap - time.Since(n.exchanged)
 	case len(n.ended) > 0, n.requested && mayStart():
 		wait = 0
 	case n.requested:
@@ -44,6 +46,7 @@ func (l *loop) sleep() time.Duration {
 // serve makes the lane's exchange if it needs one, and runs what that has started.
 func (l *loop) serve(ctx context.Context, n *lane) error {
 	stopping := l.crew.Stopping.Err() != nil
+	l.serveAhead(n)
 	if l.nextExchange(n) > 0 || stopping && len(n.ended) == 0 {
 		return nil
 	}
@@ -74,9 +77,7 @@ func (l *loop) serve(ctx context.Context, n *lane) error {
 	n.ended = left
 	if x.search != nil {
 		l.learn(n, x)
-	}
-	for _, a := range x.started {
-		l.launch(n, a)
+		l.dispatch(n, x.started, x.search.workers)
 	}
 	if len(x.started) > 0 {
 		l.endTurn(n)
@@ -85,11 +86,12 @@ func (l *loop) serve(ctx context.Context, n *lane) error {
 }
 
 func (l *loop) searchIn(n *lane) *search {
-	capacity, alone := l.capacity(n)
-	capacity = min(capacity, maxSearch, n.rate.burst())
-	s := &search{handler: n.handler, from: n.from, requests: max(capacity, minSearch), capacity: capacity,
+	workers, alone := l.capacity(n)
+	workers = min(workers, maxSearch, n.rate.burst())
+	capacity := workers + max(l.wantAhead(n, n.running+workers)-l.countAhead(n), 0)
+	s := &search{handler: n.handler, from: n.from, requests: max(capacity, minSearch), capacity: capacity, workers: workers,
 		nextOwner: l.life.nextOwner, buried: n.buried, alone: alone, census: n.census}
-	if !l.trial && capacity > 0 {
+	if !l.trial && workers > 0 {
 		s.suspects = 1
 	}
 	return s
@@ -128,21 +130,4 @@ func (l *loop) learn(n *lane, x *exchange) {
 	if n.progressed || !s.full && len(x.unreadable) == 0 {
 		l.expectMore()
 	}
-}
-
-func (l *loop) launch(n *lane, a *attempt) {
-	n.running++
-	a.of, l.trial = n, l.trial || a.suspect
-	l.unrecorded.Store(a.owner, nil)
-	under := l.life
-	l.crew.Go(func() {
-		l.run(a, under)
-		l.mu.Lock()
-		l.finished = append(l.finished, a)
-		l.mu.Unlock()
-		select {
-		case l.ended <- struct{}{}:
-		default:
-		}
-	})
 }
