@@ -66,7 +66,7 @@ func (l *loop) serveAhead(n *lane) {
 	for len(n.ahead) > 0 {
 		switch a := n.ahead[0]; {
 		case !l.mayStart(a) || n.paused:
-			n.ended = append(n.ended, a)
+			n.ended, n.quick = append(n.ended, a), false // so that it is not claimed ahead again
 		case free > 0:
 			free--
 			l.launch(a)
