@@ -24,7 +24,8 @@ func (st *state) adopt(s Schedule, from time.Time) {
 
 	// An earlier change may have left a tick for a gap that this one closes.
 	for _, e := range slices.Clone(st.open) {
-		if e.leftOver() && e.Tick.After(from) && !(leavesGap && e.Tick.Before(first)) {
+		stillNeeded := leavesGap && e.Tick.Before(first)
+		if e.leftOver() && e.Tick.After(from) && !stillNeeded {
 			st.drop(e)
 		}
 	}

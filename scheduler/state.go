@@ -290,7 +290,8 @@ func (st *state) settle(e *entry, end ending) {
 	case Stopped:
 		delay, owed = 0, true
 	case Failed, TimedOut:
-		owed = owed && !(end.retries.untilNextTick && st.overtakenBy(e, st.now.Add(delay)))
+		tooLate := end.retries.untilNextTick && st.overtakenBy(e, st.now.Add(delay))
+		owed = owed && !tooLate
 	}
 	if !owed || st.outlived(e) {
 		return

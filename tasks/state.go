@@ -363,8 +363,9 @@ func (s *state) end(attempt owner, e ending, now int64) bool {
 		return true
 	}
 	delay, owed := s.count(e)
+	holdsBackRequest := requested && s.diedOfCrashes()
 	switch {
-	case cancelled && !(requested && s.diedOfCrashes()):
+	case cancelled && !holdsBackRequest:
 		s.rest(Cancelled, now)
 		return true
 	case owed:

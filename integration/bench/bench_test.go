@@ -58,7 +58,6 @@ func BenchmarkManyKeys(b *testing.B) {
 	r.atLeast(3.5, "uniquekey/mysql", "plain uniquekey/mysql")
 	r.atLeast(3, "advisory/postgres", "redsync")
 	r.atLeast(1.5, "advisory/mysql", "redsync")
-	r.chart(b)
 }
 
 // BenchmarkBareCycles races uniquekey on Postgres against the fastest Redis lock.

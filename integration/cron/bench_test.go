@@ -83,8 +83,7 @@ func awaitCount(b *testing.B, db target.Client, want int, query string) {
 }
 
 // BenchmarkOneTick reports how fast three instances get through empty jobs that share
-// a tick, from the tick until the last has ended. This file uses only released API,
-// so that scripts/bench-released can run it on the released commit.
+// a tick, from the tick until the last has ended.
 func BenchmarkOneTick(b *testing.B) {
 	for _, pair := range target.Databases("postgres", "mysql") {
 		for _, jobs := range []int{10_000, 50_000} {
