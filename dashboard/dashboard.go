@@ -1,9 +1,3 @@
-// Package dashboard serves a status page: what needs attention, who holds which lock,
-// and what became of jobs, tasks and idempotent requests.
-//
-// Mount the handler under any prefix that ends in a slash, with or without
-// [http.StripPrefix]. It keeps no goroutine, connection or lease between requests, and
-// writes to the database only for a POST from a caller with [Write] access.
 package dashboard
 
 import (

@@ -1,4 +1,3 @@
-// Package election chooses one leader among the instances of a program.
 package election
 
 import (

@@ -1,8 +1,3 @@
-// Package fence makes a transaction safe against its own lease having been lost.
-//
-// A holder can freeze, lose its lease, wake up and carry on writing. No lock
-// prevents that, but the database that takes the writes can. Use [Do] to begin a
-// guarded transaction, or [Guard] in one that you have begun.
 package fence
 
 import (

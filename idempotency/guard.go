@@ -1,8 +1,3 @@
-// Package idempotency makes a request take effect once, however often it is sent.
-//
-// Use [Guard.DoTx] when the effect is a write to the database: the write, the key
-// and the result then commit together. Use [Guard.Do] for an effect elsewhere.
-// [Guard.TxMiddleware] and [Guard.Middleware] are the same two for HTTP.
 package idempotency
 
 import (

@@ -1,5 +1,3 @@
-// Package metrics turns sqllock's hooks, and the depth of a task queue, into Prometheus
-// metrics. Pass [Prometheus] to sqllock.Open. The rest is for a program that makes the parts itself.
 package metrics
 
 import (

@@ -1,8 +1,3 @@
-// Package migrations creates and upgrades the sqllock_* tables.
-//
-// Call [Up] at start-up, or apply [Files] with your own tool, in which case the
-// application needs no right to change the schema. The version is kept in
-// sqllock_migrations, in golang-migrate's layout.
 package migrations
 
 import (

@@ -1,9 +1,3 @@
-// Package ratelimit limits how often something happens, across processes, by the
-// database's clock.
-//
-// [Limiter.Allow] is for incoming calls, which may be refused. [Limiter.Wait] is for
-// outgoing ones, which are spaced out. A crash of the database may forget the last
-// moment's use.
 package ratelimit
 
 import (

@@ -1,9 +1,3 @@
-// Package reaper deletes the expired rows of every sqllock table, in small
-// batches, on one instance at a time, without ever waiting for a holder.
-//
-// A reaper already runs for each handle that is in use. This package is for
-// programs that switch it off with sqldb.WithoutReaper and reap elsewhere, or at
-// another pace. Locks are correct whether or not anything reaps.
 package reaper
 
 import (

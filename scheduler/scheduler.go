@@ -1,10 +1,3 @@
-// Package scheduler runs each tick of a cron job once across processes, and
-// keeps a record of every tick, run or not.
-//
-// Every instance adds the same jobs, or handles the same kinds of stored schedule,
-// and calls [Scheduler.Run]. A tick is claimed
-// in the database by its job and its scheduled time, and the database's clock
-// says when it is due.
 package scheduler
 
 import (

@@ -1,9 +1,3 @@
-// Package sqldb is the handle on a database. Make one with pgdb, mysqldb or
-// sqlitedb, and give it to everything that uses that database.
-//
-// A handle never closes the application's pool, and needs no closing itself. While a
-// locker or an idempotency guard is open on it, sqllock keeps a few connections of its
-// own beside that pool; see [WithConnections].
 package sqldb
 
 import (

@@ -1,12 +1,3 @@
-// Package sqllocktest runs a test's jobs and tasks when the test says so, with neither Run
-// nor a sleep.
-//
-// [New] gives a migrated SQLite database in the test's temporary directory. Its clock starts at
-// midnight UTC on 1 January 2000, and stands still until [DB.Advance] or [DB.Jump] moves it.
-// In a [testing/synctest] bubble, it also follows the bubble's.
-//
-// [On] takes a Postgres or MySQL database of your own, for code that needs that server. Its clock
-// cannot be moved, so there Advance(0) runs what is due, and [DB.Fire] runs a job's next tick.
 package sqllocktest
 
 import (

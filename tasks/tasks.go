@@ -1,12 +1,3 @@
-// Package tasks runs one-off jobs that are deduplicated by key, and can be enqueued
-// in the caller's transaction.
-//
-// After a request commits, a run of its key starts that can see everything that the
-// request's transaction wrote. A key never runs twice at once. Requests for a key that
-// is waiting merge into one run, with the latest payload, and any number that arrive
-// during a run cause exactly one more. With [Ordered], nothing merges.
-//
-// Any process enqueues. Those that call [Queue.Handle] and [Queue.Run] do the work.
 package tasks
 
 import (

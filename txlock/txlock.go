@@ -1,17 +1,3 @@
-// Package txlock holds a lock for exactly as long as a transaction.
-//
-// Use it when the work is one transaction. The lock is a row that the
-// transaction writes on its own connection, so there is no locker, TTL or
-// renewal, and the commit or rollback releases it. It works on every supported
-// database, through transaction poolers, and on a pool of one.
-//
-// A txlock and a lease of the uniquekey strategy, on the same key and namespace,
-// exclude each other. With the context of an exclusive lease on its key, a txlock goes
-// ahead. With a reader's or a permit's, it returns lock.ErrUnsupported. It meets the leases
-// of other strategies only in their guarded transactions. A process that freezes inside
-// the transaction keeps the lock until it wakes or its session ends.
-//
-// Keys are 1 to 1,024 bytes, compared exactly. The errors are those of package lock.
 package txlock
 
 import (

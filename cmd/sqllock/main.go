@@ -1,4 +1,3 @@
-// Command sqllock holds locks and runs crontabs across hosts, on a SQL database.
 package main
 
 import (

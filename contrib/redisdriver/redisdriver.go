@@ -1,9 +1,3 @@
-// Package redisdriver holds locks in Redis: one server, Sentinel or Cluster, or by
-// Redlock a majority of independent servers.
-//
-// It has exclusive locks, and so permits and several keys. It refuses Shared, Fair
-// and Token. A Redis that restarts empty or fails over can grant a key twice;
-// fence.Guard keeps the writes to a SQL database safe even then.
 package redisdriver
 
 import (

@@ -1,8 +1,3 @@
-// Package zkdriver holds locks in ZooKeeper 3.6 or later, as ephemeral sequential
-// nodes. It has every kind of lock, and tokens.
-//
-// A locker opens a session for each TTL in use, with the TTL as its timeout, and
-// refuses a TTL that the servers would change.
 package zkdriver
 
 import (

@@ -61,7 +61,7 @@ type link struct {
 	jdbc, sqlalchemy bool
 }
 
-// Open takes the forms in docs/connecting.md: a URL, a libpq "key=value" string, or a
+// Open takes the forms in the documentation of cmd/sqllock: a URL, a libpq "key=value" string, or a
 // go-sql-driver/mysql DSN. It does not connect. The options overrule the URL.
 func Open(text string, opts ...sqldb.Option) (Database, error) {
 	text = strings.TrimSpace(text)

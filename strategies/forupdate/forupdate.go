@@ -1,9 +1,3 @@
-// Package forupdate holds a lock as a row lock, with SELECT ... FOR UPDATE in a
-// transaction that stays open.
-//
-// A holder that exits frees its lock at once, and it works through transaction
-// poolers. Each lease occupies a connection, and on Postgres holds back vacuum,
-// so it suits few and short locks. It refuses SQLite.
 package forupdate
 
 import (
