@@ -39,7 +39,7 @@
 //   - Do: rolls back, takes its turn in the queue of leases without a transaction, and starts again.
 //   - Lock and LockAll, in your own transaction: wait. The holder may need what you have, so they return
 //     ErrBusy once the pool has been full for a second, and at once on SQLite. Once the transaction has
-//     another key, they return it after 30 seconds. Call them before any write, since no database can see the
+//     another key, they return it when one holder has kept them for 30 seconds. Call them before any write, since no database can see the
 //     deadlock if the holder waits for your row.
 //   - TryLock: returns ErrBusy at once.
 //   - A call with the context of that lease, if it is exclusive: goes ahead, and relies on the lease to keep
@@ -47,8 +47,8 @@
 //     it.
 //   - A call with the context of a reader or a permit on that key: returns ErrUnsupported, as two that tried
 //     would wait for each other.
-//   - A call with the context of a lease on another key: waits for the TTL of the lease that it holds, and
-//     then returns ErrBusy, naming both keys.
+//   - A call with the context of a lease on another key: returns ErrBusy, naming both keys, once one
+//     holder has kept it waiting for the TTL of the lease that it holds.
 //
 // Inside Do, a lease on the same key is granted at once, and ends with the transaction. sqllock cannot see a
 // transaction of your own, so there such a lease would wait for you. Likewise, a txlock in a command under

@@ -257,6 +257,28 @@ func TestLockAllGivesWayToAHolderThatWantsItsOtherKey(t *testing.T) {
 	})
 }
 
+// Only one holder's stay can be part of a circle. A key that changes hands is just busy.
+func TestATxlockUnderALeaseOutwaitsALineOfHolders(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
+		a := newApp(t, tg)
+		first, outer := a.acquire(t, "b"), a.acquire(t, "a", lock.WithTTL(briefTTL))
+		waiter := await.Go(func() error { return txlock.Do(outer.Context(), a.Handle, "b", nothingIn) })
+		a.awaitWaiter(t, "b")
+		// A key that is passed on is never free, and its row stays young.
+		passOn := a.SQL("UPDATE sqllock_locks SET acquire_time = acquire_time + ? WHERE lock_key = ?")
+		for start, last := time.Now(), time.Now(); time.Since(start) < briefTTL*3/2; last = time.Now() {
+			time.Sleep(briefTTL / 10) // one holder's work
+			_, err := a.ExecContext(t.Context(), passOn, 2*time.Since(last).Microseconds(), []byte("b"))
+			require.NoError(t, err)
+		}
+		require.NoError(t, first.Release(t.Context()))
+		require.NoError(t, await.Value(t, waiter))
+
+		a.acquire(t, "b")
+		require.ErrorContains(t, txlock.Do(outer.Context(), a.Handle, "b", nothingIn), `on "b" waited while its caller held "a"`)
+	})
+}
+
 func TestAHoldersOwnTxlock(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		a, secondPool := withTables(t, tg), newApp(t, tg)

@@ -29,9 +29,16 @@ const (
 // ErrCircle ends the wait of a txlock whose caller holds another key. It is an ErrBusy.
 var ErrCircle = fmt.Errorf("%w for a whole TTL", ErrLeased)
 
-func errCircle(name, held string) error {
-	return fmt.Errorf("%w: the txlock on %s waited while its caller held %s, which that lease's holder may be waiting for",
-		ErrCircle, keys.Quote(name), keys.Quote(held))
+// endCircle gives up a wait for name once one holder has kept it waiting for ttl. A key
+// that changes hands is in no circle, however long it is busy.
+func endCircle(waiting context.Context, s *store.Store, name, held string, ttl time.Duration, giveUp func(error)) {
+	for age := time.Duration(0); age < ttl; age = leases.AgeOf(waiting, s, name) {
+		if pause.For(waiting, ttl-age) != nil {
+			return
+		}
+	}
+	giveUp(fmt.Errorf("%w: the txlock on %s waited while its caller held %s, which that lease's holder may be waiting for",
+		ErrCircle, keys.Quote(name), keys.Quote(held)))
 }
 
 var errFullPool = fmt.Errorf("%w, whose holder may need a connection of this full pool", ErrLeased)
@@ -52,7 +59,7 @@ func AwaitStandIn(ctx context.Context, s *store.Store, name string, limit time.D
 	defer giveUp(nil)
 	defer context.AfterFunc(ctx, func() { giveUp(context.Cause(ctx)) })()
 	if other, ok := usersLease(ctx); ok {
-		defer time.AfterFunc(other.TTL, func() { giveUp(errCircle(name, other.Name)) }).Stop()
+		go endCircle(waiting, s, name, other.Name, other.TTL, giveUp)
 	}
 
 	in := &StandIn{store: s}
@@ -141,7 +148,7 @@ func (t Tx) outwait(ctx context.Context, name string) error {
 	waiting, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	if other, ok := t.seized.besides(name); ok {
-		defer time.AfterFunc(DefaultTTL, func() { giveUp(errCircle(name, other)) }).Stop()
+		go endCircle(waiting, t.Store, name, other, DefaultTTL, giveUp)
 	}
 	go func() {
 		for free := time.Now(); limit != 0 && pause.For(waiting, fullPoolWait/20) == nil; {

@@ -45,6 +45,18 @@ func Leased(ctx context.Context, q store.Querier, key string) (bool, error) {
 	return hasReaders(ctx, q, key)
 }
 
+// AgeOf returns how long key has had its present holder, or zero if it has none or that cannot be read.
+func AgeOf(ctx context.Context, s *store.Store, key string) (age time.Duration) {
+	_ = s.Quick(ctx, func(c *store.Conn) error {
+		rows, err := readRows(ctx, c, inspect, stmt.Bytes{key})
+		if row := rows[key]; row.Live() {
+			age = max(row.Age(), 0)
+		}
+		return err
+	})
+	return age
+}
+
 // HandOver turns an owner's lease into a reservation.
 func HandOver(ctx context.Context, s *store.Store, key, owner string) error {
 	return s.Vital(ctx, func(c *store.Conn) error {
