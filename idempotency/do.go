@@ -98,7 +98,7 @@ func (p *passage) run(ctx context.Context, fn func(context.Context) ([]byte, err
 			if other, err = claim(ctx); other != nil || err != nil {
 				return err
 			}
-			p.owe(freeClaim, nil)
+			p.noteClaim()
 		}
 		value, err = p.execute(leases.WithRider(ctx, p.lockKey(), nil), fn)
 		return err
@@ -245,7 +245,7 @@ func (p *passage) execute(ctx context.Context, fn func(context.Context) ([]byte,
 		p.recordUnknown(ctx, err)
 		return value, notRecorded(err)
 	}
-	p.owe(storeResult, value)
+	p.keep(ctx, value)
 	return value, nil
 }
 

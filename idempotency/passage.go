@@ -56,10 +56,11 @@ const (
 	storeResult
 )
 
-func (p *passage) owe(d duty, result []byte) {
+// noteClaim is called once the request's row is this passage's.
+func (p *passage) noteClaim() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.owed, p.result = d, result
+	p.owed = freeClaim
 }
 
 // proceed is called just before the function. It fails if the lease or the caller has gone.
@@ -112,7 +113,7 @@ func (p *passage) Take(ctx context.Context, key, owner string, ttl time.Duration
 	}
 	if s.request {
 		p.claimed = true
-		p.owe(freeClaim, nil)
+		p.noteClaim()
 	}
 	return nil
 }
@@ -136,10 +137,13 @@ func (r *rows) startAll(ctx context.Context, calls []*batch.Call[*share]) {
 		}
 		return err
 	})
-	if err != nil {
-		err = cmp.Or(unanswered, err)
+	for _, c := range calls {
+		if answered := c.Item.request || c.Item.found != nil; err == nil && answered {
+			c.Answer(nil)
+		} else { // what is in its way may be that try, which is still committing
+			c.Answer(cmp.Or(unanswered, err))
+		}
 	}
-	batch.Answer(calls, err)
 }
 
 func scanStart(scan store.Scan, calls []*batch.Call[*share]) error {
@@ -171,7 +175,7 @@ func undoStart(s *share, err error) {
 func (p *passage) Release(ctx context.Context, key, owner string) (dropped bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.owed == storeResult && len(p.result) <= maxShared {
+	if p.owed == storeResult {
 		s := &share{call: p.call, claimant: p.owner, lockKey: key, lockOwner: owner, result: string(p.result)}
 		if p.finishWithLease(ctx, s) == nil && s.request {
 			p.owed = nothing
@@ -202,18 +206,25 @@ func (p *passage) settle(ctx context.Context) {
 	p.owed = nothing
 }
 
-func (p *passage) finishWithLease(ctx context.Context, s *share) error {
-	switch d := p.store.Dialect(); {
-	case finish.In(d):
-		return p.rows.finishes.Do(ctx, s)
-	case finishJoined.In(d):
-		return p.store.Quick(ctx, func(conn *store.Conn) error {
-			r, err := conn.Exec(ctx, finishJoined, s.key[:], s.claimant, []byte(s.result), s.config.retention.Microseconds(), []byte(s.lockKey), s.lockOwner)
-			s.request, s.lease = r.Rows > 0, r.Rows > 0
-			return err
-		})
+// keep has the result stored: with the release if it can, and otherwise now, while the lease is still renewed.
+func (p *passage) keep(ctx context.Context, result []byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.owed, p.result = storeResult, result
+	if d := p.store.Dialect(); len(result) > maxShared || !finish.In(d) && !finishJoined.In(d) {
+		p.settle(ctx)
 	}
-	return errors.ErrUnsupported
+}
+
+func (p *passage) finishWithLease(ctx context.Context, s *share) error {
+	if finish.In(p.store.Dialect()) {
+		return p.rows.finishes.Do(ctx, s)
+	}
+	return p.store.Vital(ctx, func(conn *store.Conn) error {
+		r, err := conn.Exec(ctx, finishJoined, s.key[:], s.claimant, []byte(s.result), s.config.retention.Microseconds(), []byte(s.lockKey), s.lockOwner)
+		s.request, s.lease = r.Rows > 0, r.Rows > 0
+		return err
+	})
 }
 
 func (r *rows) finishAll(ctx context.Context, calls []*batch.Call[*share]) {
@@ -226,7 +237,7 @@ func (r *rows) finishAll(ctx context.Context, calls []*batch.Call[*share]) {
 		results, keeps = append(results, s.result), append(keeps, s.config.retention.Microseconds())
 		lockKeys, lockOwners = append(lockKeys, s.lockKey), append(lockOwners, s.lockOwner)
 	}
-	batch.Answer(calls, r.store.Quick(ctx, func(conn *store.Conn) error {
+	batch.Answer(calls, r.store.Vital(ctx, func(conn *store.Conn) error {
 		for _, c := range calls {
 			c.Item.request, c.Item.lease = false, false
 		}

@@ -159,7 +159,8 @@ func (q *Queue) changeDead(ctx context.Context, in queue, rows []string, matches
 }
 
 // Pause keeps every instance from starting tasks of a kind, until Resume. Those that are
-// running go on, and requests are taken as usual. It needs neither a handler nor Run.
+// running go on, and so, for up to half a second, may quick HandleTx tasks that an instance
+// has claimed. Requests are taken as usual. It needs neither a handler nor Run.
 func (q *Queue) Pause(ctx context.Context, kind string) error {
 	return q.changeSettings(ctx, kind, func(s *state, now int64) {
 		if !s.Paused {

@@ -80,6 +80,9 @@
 // kills its process does not take the others with it. A HandleTx that loses only its connection is retried as
 // after an error, and at least twice.
 //
+// For a backlog of quick HandleTx tasks, an instance claims up to 256 ahead of its workers. They count as
+// running, so a crash counts for them too. A task that has crashed twice is never claimed ahead.
+//
 // # Workers
 //
 // An instance runs up to 256 tasks at once, or WithWorkers(n), and takes only the kinds that it has handlers

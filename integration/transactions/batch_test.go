@@ -4,8 +4,10 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync/atomic"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/sqldb/pgdb"
 	"github.com/sqllock/sqllock/tasks"
+	"github.com/sqllock/sqllock/txlock"
 )
 
 // eachBatchingClient runs fn on a pgxpool in each way that it can send a batch.
@@ -130,4 +133,86 @@ func TestABatchedBeginPassesOverDeadConnections(t *testing.T) {
 		require.NoError(t, call())
 	}
 	require.Equal(t, 3, calls)
+}
+
+func TestAPgxTxThatIsKeptPastDoTxIsClosed(t *testing.T) {
+	eachBatchingClient(t, func(t *testing.T, c *sqllock.Client, _ *pgxpool.Pool, observer target.Client) {
+		var kept pgx.Tx
+		_, err := c.Requests.DoTx(t.Context(), idempotency.Request{Key: "k"}, func(ctx context.Context, _ *sql.Tx) ([]byte, error) {
+			kept, _ = pgdb.TxFrom(ctx)
+			return nil, nil
+		})
+		require.NoError(t, err)
+		_, err = kept.Exec(t.Context(), "INSERT INTO notes VALUES ('late')")
+		require.ErrorIs(t, err, pgx.ErrTxClosed)
+		require.ErrorIs(t, kept.QueryRow(t.Context(), "SELECT 1").Scan(new(int)), pgx.ErrTxClosed)
+		require.Zero(t, observer.Int(t, "SELECT count(*) FROM notes"))
+	})
+}
+
+// A freezer stops its client just before each ROLLBACK, until the test ends.
+type freezer struct {
+	frozen chan<- error
+	until  context.Context
+}
+
+func (f freezer) TraceQueryStart(ctx context.Context, _ *pgx.Conn, query pgx.TraceQueryStartData) context.Context {
+	if query.SQL == "rollback" && f.until.Err() == nil {
+		f.frozen <- nil
+		<-f.until.Done()
+	}
+	return ctx
+}
+
+func (freezer) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
+
+func TestATxlockThatFreezesAfterMeetingALeaseLeavesItsRowFree(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		a, frozen := newApp(t, tg), make(chan error, 1)
+		config, err := pgxpool.ParseConfig(tg.Server.URL())
+		require.NoError(t, err)
+		until, thaw := context.WithCancel(t.Context())
+		config.ConnConfig.Tracer = freezer{frozen, until}
+		pool, err := pgxpool.NewWithConfig(t.Context(), config)
+		require.NoError(t, err)
+		defer pool.Close()
+		defer thaw()
+
+		lease := a.acquire(t, key)
+		rival := await.Go(func() error { return txlock.Do(bounded(t), pgdb.FromPool(pool), key, nothingIn) })
+		require.NoError(t, await.Value(t, frozen))
+		require.EqualValues(t, 1, a.Int(t, "SELECT count(*) FROM (SELECT FROM sqllock_locks WHERE lock_key = $1 FOR UPDATE SKIP LOCKED) AS free", []byte(key)))
+		thaw()
+		require.NoError(t, lease.Release(t.Context()))
+		require.NoError(t, await.Value(t, rival))
+	})
+}
+
+func TestAClaimThatCommitsAfterItsConnectionBrokeIsFreed(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		a := newApp(t, tg)
+		far, link := tg.Proxied(t)
+		guard, err := idempotency.New(far.Connect(t).Handle, idempotency.WithTTL(briefTTL), idempotency.WithLogger(target.Logger(t)))
+		require.NoError(t, err)
+		defer guard.Close(context.Background())
+		// Like a flush, this commit is slow and cannot be cancelled.
+		a.MustExec(t, `CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ DECLARE finish timestamptz := clock_timestamp() + '600 ms';
+			BEGIN WHILE clock_timestamp() < finish LOOP
+				BEGIN PERFORM pg_sleep_until(finish); EXCEPTION WHEN query_canceled THEN NULL; END;
+			END LOOP; RETURN NULL; END $$`)
+		a.MustExec(t, "CREATE CONSTRAINT TRIGGER slow AFTER INSERT ON sqllock_requests INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION slow()")
+		var runs atomic.Int32
+		do := func() error {
+			_, err := guard.Do(t.Context(), idempotency.Request{Key: key}, func(context.Context) ([]byte, error) { runs.Add(1); return nil, nil })
+			return err
+		}
+		first := await.Go(do)
+		await.Until(t, "the claim is committing", func() bool {
+			return a.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") > 0
+		})
+		link.Reset()
+		_ = await.Value(t, first)
+		await.Until(t, "a retry succeeds", func() bool { return do() == nil })
+		require.EqualValues(t, 1, runs.Load())
+	})
 }

@@ -88,17 +88,3 @@ SELECT set_config('lock_timeout', :milliseconds::bigint::text, true);
 
 -- name: versions(keys)
 SELECT lock_key, expire_time FROM sqllock_fences WHERE lock_key = ANY (:keys::bytea[]);
-
--- name: take_first(key, tag)
--- This is sqllock_take_fence for a transaction that rolls back if the key is leased, and so
--- needs no subtransaction.
-WITH fenced AS (
-    INSERT INTO sqllock_fences (lock_key, expire_time)
-    SELECT :key::bytea, (extract(epoch FROM statement_timestamp()) * 1000000)::bigint + 60000000 FROM pg_advisory_xact_lock_shared(-1, -1)
-    ON CONFLICT (lock_key) DO UPDATE SET expire_time = excluded.expire_time
-    RETURNING lock_key
-)
-INSERT INTO sqllock_locks AS l (lock_key, owner, holder, acquire_time, expire_time) SELECT lock_key, '', '', 0, 0 FROM fenced
-ON CONFLICT (lock_key) DO UPDATE SET owner = '', expire_time = 0
-WHERE l.expire_time = 0 OR l.expire_time <= (extract(epoch FROM statement_timestamp()) * 1000000)::bigint OR l.owner = 'txlock'
-RETURNING :tag::int = -1 OR pg_try_advisory_xact_lock_shared(-2, :tag);

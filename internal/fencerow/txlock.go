@@ -25,7 +25,6 @@ import (
 
 var (
 	takeFence     = statement("take_fence", dialect.Functions)
-	takeFirst     = statement("take_first", dialect.Functions)
 	writeEntering = statement("write_entering", dialect.GapLocks)
 	claimEntering = statement("claim_entering", dialect.GapLocks)
 )
@@ -182,13 +181,6 @@ func (t Tx) seizeAsWriter(ctx context.Context, k row) error {
 // rows would fail a statement that another goroutine runs in the transaction.
 func (t Tx) takeInFunction(ctx context.Context, name string, try bool) error {
 	const busy, taken, leased = 0, 1, 2
-	if t.Fresh && t.Restarts && !try {
-		both, err := t.Exec(ctx, takeFirst, []byte(name), t.txlockTag(name))
-		if err == nil && both.Rows == 0 {
-			return ErrLeased
-		}
-		return err
-	}
 	answer, err := t.Exec(ctx, takeFence, []byte(name), try, t.txlockTag(name))
 	switch {
 	case err != nil || answer.Rows == taken:

@@ -10,44 +10,55 @@ import (
 
 var errNotPgx = errors.New("sqllock: pgdb.TxFrom found a transaction that is not pgx's; in a test, give sqllocktest.On a Postgres database")
 
-// absent stands for a transaction of another driver, so that code which is sure of pgx
-// gets an error, and does not panic.
-type absent struct{ pgx.Tx }
-
-func (absent) Begin(context.Context) (pgx.Tx, error) { return nil, errNotPgx }
-func (absent) Commit(context.Context) error          { return errNotPgx }
-func (absent) Rollback(context.Context) error        { return errNotPgx }
-func (absent) LargeObjects() pgx.LargeObjects        { return pgx.LargeObjects{} }
-func (absent) Conn() *pgx.Conn                       { return nil }
-
-func (absent) CopyFrom(context.Context, pgx.Identifier, []string, pgx.CopyFromSource) (int64, error) {
-	return 0, errNotPgx
+// absent stands for a transaction that has ended or is another driver's, so that code
+// which is sure of it gets err, and does not panic.
+type absent struct {
+	pgx.Tx
+	err error
 }
 
-func (absent) Prepare(context.Context, string, string) (*pgconn.StatementDescription, error) {
-	return nil, errNotPgx
+func (n absent) Begin(context.Context) (pgx.Tx, error) { return nil, n.err }
+func (n absent) Commit(context.Context) error          { return n.err }
+func (n absent) Rollback(context.Context) error        { return n.err }
+func (absent) LargeObjects() pgx.LargeObjects          { return pgx.LargeObjects{} }
+func (absent) Conn() *pgx.Conn                         { return nil }
+
+func (n absent) CopyFrom(context.Context, pgx.Identifier, []string, pgx.CopyFromSource) (int64, error) {
+	return 0, n.err
 }
 
-func (absent) Exec(context.Context, string, ...any) (pgconn.CommandTag, error) {
-	return pgconn.CommandTag{}, errNotPgx
+func (n absent) Prepare(context.Context, string, string) (*pgconn.StatementDescription, error) {
+	return nil, n.err
 }
 
-func (absent) Query(context.Context, string, ...any) (pgx.Rows, error) { return noRows{}, errNotPgx }
-func (absent) QueryRow(context.Context, string, ...any) pgx.Row        { return noRows{} }
-func (absent) SendBatch(context.Context, *pgx.Batch) pgx.BatchResults  { return noResults{} }
+func (n absent) Exec(context.Context, string, ...any) (pgconn.CommandTag, error) {
+	return pgconn.CommandTag{}, n.err
+}
+
+func (n absent) Query(context.Context, string, ...any) (pgx.Rows, error) {
+	return noRows{err: n.err}, n.err
+}
+func (n absent) QueryRow(context.Context, string, ...any) pgx.Row       { return noRows{err: n.err} }
+func (n absent) SendBatch(context.Context, *pgx.Batch) pgx.BatchResults { return noResults{err: n.err} }
 
 // noRows has what is called on the rows of a query that has failed.
-type noRows struct{ pgx.Rows }
+type noRows struct {
+	pgx.Rows
+	err error
+}
 
-func (noRows) Close()            {}
-func (noRows) Err() error        { return errNotPgx }
-func (noRows) Next() bool        { return false }
-func (noRows) Scan(...any) error { return errNotPgx }
+func (noRows) Close()              {}
+func (n noRows) Err() error        { return n.err }
+func (noRows) Next() bool          { return false }
+func (n noRows) Scan(...any) error { return n.err }
 
 // noResults is the same for a batch.
-type noResults struct{ pgx.BatchResults }
+type noResults struct {
+	pgx.BatchResults
+	err error
+}
 
-func (noResults) Exec() (pgconn.CommandTag, error) { return pgconn.CommandTag{}, errNotPgx }
-func (noResults) Query() (pgx.Rows, error)         { return noRows{}, errNotPgx }
-func (noResults) QueryRow() pgx.Row                { return noRows{} }
-func (noResults) Close() error                     { return errNotPgx }
+func (n noResults) Exec() (pgconn.CommandTag, error) { return pgconn.CommandTag{}, n.err }
+func (n noResults) Query() (pgx.Rows, error)         { return noRows{err: n.err}, n.err }
+func (n noResults) QueryRow() pgx.Row                { return noRows{err: n.err} }
+func (n noResults) Close() error                     { return n.err }

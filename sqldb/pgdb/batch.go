@@ -48,9 +48,9 @@ type batchConn struct {
 	*pgxConn
 	prepares bool
 
-	ctx         context.Context // the transaction's
-	owed        bool            // first has yet to be sent
-	tx          pgx.Tx
+	ctx         context.Context  // the transaction's
+	owed        bool             // first has yet to be sent
+	tx          struct{ pgx.Tx } // TxFrom lends it by its address, so that Commit can end the loan
 	first, last pgx.Batch
 }
 
@@ -80,7 +80,7 @@ func (c *batchConn) Flush(ctx context.Context) error {
 	c.owed = false
 	results := c.Conn().SendBatch(ctx, &c.first)
 	err := results.Close()
-	c.tx = results.Tx()
+	c.tx.Tx = results.Tx()
 	if err != nil && c.Conn().PgConn().TxStatus() == idle {
 		_ = c.Conn().Close(ctx) // nothing has begun, so a later statement would commit by itself
 	}
@@ -155,12 +155,13 @@ func (c *batchConn) Commit() error {
 	if c.Conn().PgConn().TxStatus() != idle {
 		_ = c.tx.Rollback(c.ctx) // or else the pool drops the connection
 	}
+	c.tx.Tx = absent{err: pgx.ErrTxClosed} // pgx does not know that it has ended
 	return err
 }
 
 func (c *batchConn) Rollback() error {
 	c.owed = false
-	if c.tx == nil {
+	if c.tx.Tx == nil {
 		return nil
 	}
 	return c.tx.Rollback(c.ctx)

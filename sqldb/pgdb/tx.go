@@ -58,12 +58,12 @@ func TxFrom(ctx context.Context) (tx pgx.Tx, ok bool) {
 	}
 	ours.Bypass(func(wrapper *sql.Tx, batching store.Batching) (abort func()) {
 		if c, onPgxpool := batching.(*batchConn); onPgxpool {
-			tx, ok = c.tx, c.tx != nil
+			tx, ok = &c.tx, c.tx.Tx != nil
 		} else {
 			tx, ok = store.Unwrap[driver.Tx, pgx.Tx](wrapper)
 		}
 		if !ok {
-			tx = absent{}
+			tx = absent{err: errNotPgx}
 			return nil
 		}
 		socket := store.Beneath(tx.Conn().PgConn().Conn())
