@@ -123,7 +123,7 @@
 //   - 422: mismatch. When: The key was used with another method, path, query or body.
 //   - 500: unknown-outcome. When: Under Middleware, the first attempt panicked, died, or returned without a
 //     response. Under TxMiddleware, the database did not answer the commit of a request without a key.
-//   - 500: no-response. When: The handler returned without a response, and its key is free.
+//   - 500: no-response. When: The handler returned without a response, or called Fail, and its key is free.
 //   - 500: unreadable-response. When: What is stored starts as an HTTP response, but is not one. The handler
 //     does not run again, and doctor shows the cause.
 //   - 500: response-too-large. When: The first response's body was over 4 MiB, and was not stored. The handler

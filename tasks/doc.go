@@ -81,7 +81,7 @@
 // after an error, and at least twice.
 //
 // For a backlog of quick HandleTx tasks, an instance claims up to 256 ahead of its workers. They count as
-// running, so a crash counts for them too. A task that has crashed twice is never claimed ahead.
+// running, so a crash counts for them too. A task that has crashed is not claimed ahead again.
 //
 // # Workers
 //

@@ -59,6 +59,8 @@ type search struct {
 	// workers is how many of those can run at once.
 	workers   int
 	nextOwner func() owner
+	// metCrashed means that a task which has crashed kept the exchange from claiming ahead.
+	metCrashed bool
 	// buried also looks for due requests by their time, behind those that are for later.
 	buried bool
 	// alone starts a task only if no other is due.

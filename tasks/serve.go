@@ -103,6 +103,7 @@ func (l *loop) learn(n *lane, x *exchange) {
 	s, settings := x.search, x.states[n.queue.settings()]
 	n.from, n.requested, n.full, n.census, n.exchanged = s.from, s.moreRequests, s.full, s.census, time.Now()
 	n.buried, n.paused = s.moreRequests && len(x.started) < s.capacity, settings.Paused
+	n.quick = n.quick && !s.metCrashed
 	if n.rate.interval > 0 {
 		n.notBefore = settings.NotBefore
 	}

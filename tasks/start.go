@@ -55,6 +55,11 @@ func (x *exchange) start(ctx context.Context, keys []string) error {
 		if isSuspect && suspects == 0 {
 			continue
 		}
+		// A crash counts for the tasks that are claimed ahead, so none of them may have had one.
+		if len(x.started) >= s.workers && st.Crashes > 0 {
+			s.metCrashed = true
+			break
+		}
 		if len(x.started) >= capacity || !settings.admit(s.handler.rate, x.now) {
 			break
 		}

@@ -7,7 +7,6 @@ package tasks
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/work"
@@ -36,10 +35,6 @@ func (l *loop) countAhead(n *lane) int {
 
 // dispatch gives a worker to each of so many attempts, and leaves the others to wait for one.
 func (l *loop) dispatch(n *lane, started []*attempt, workers int) {
-	// A suspect must have a worker, as only one runs at a time.
-	if at := slices.IndexFunc(started, func(a *attempt) bool { return a.suspect }); at >= workers {
-		started[0], started[at] = started[at], started[0]
-	}
 	now := time.Now()
 	for _, a := range started {
 		a.of, a.under, a.claimed = n, l.life, now

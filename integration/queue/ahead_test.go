@@ -45,3 +45,27 @@ func TestTasksClaimedAheadOfASlowOneAreGivenBack(t *testing.T) {
 		require.EqualValues(t, n, runs.Load())
 	})
 }
+
+// A crash counts for every task that is claimed, so one that waits for a worker could die without starting.
+func TestATaskThatHasCrashedIsNotClaimedAhead(t *testing.T) {
+	eachOf(t, []servers.Kind{servers.Postgres}, func(t *testing.T, tg target.Target) {
+		const n = 300
+		in := newInstance(t, tg, tasks.WithWorkers(1))
+		var runs atomic.Int64
+		require.NoError(t, in.HandleTx("k", func(ctx context.Context, tx *sql.Tx, _ tasks.Task) error {
+			runs.Add(1)
+			var claimed int
+			err := tx.QueryRowContext(ctx, "SELECT count(*) FROM sqllock_tasks WHERE state = 'running'").Scan(&claimed)
+			assert.Equal(t, 1, claimed)
+			return err
+		}))
+		require.NoError(t, in.Pause(t.Context(), "k"))
+		in.enqueueMany("k", n)
+		in.start()
+		in.awaitMerged()
+		in.client.MustExec(t, `UPDATE sqllock_tasks SET memo = '{"crashes":1,'::bytea || substr(memo, 2) WHERE state = 'waiting'`)
+		require.NoError(t, in.Resume(t.Context(), "k"))
+		in.awaitEmpty()
+		require.EqualValues(t, n, runs.Load())
+	})
+}

@@ -216,3 +216,24 @@ func TestAClaimThatCommitsAfterItsConnectionBrokeIsFreed(t *testing.T) {
 		require.EqualValues(t, 1, runs.Load())
 	})
 }
+
+// Code that found no transaction would panic, or write through the pool.
+func TestTxFromStillFindsTheTransactionOfACallerThatHasHungUp(t *testing.T) {
+	eachBatchingClient(t, func(t *testing.T, c *sqllock.Client, _ *pgxpool.Pool, _ target.Client) {
+		ctx, hangUp := context.WithCancel(t.Context())
+		defer hangUp()
+		require.Error(t, c.LockTx(ctx, key, func(ctx context.Context, wrapper *sql.Tx) error {
+			hangUp()
+			ctx = context.WithoutCancel(ctx)
+			await.Until(t, "it has been rolled back", func() bool {
+				_, err := wrapper.ExecContext(ctx, "SELECT 1")
+				return err != nil
+			})
+			tx, found := pgdb.TxFrom(ctx)
+			require.True(t, found)
+			_, err := tx.Exec(ctx, "SELECT 1")
+			require.ErrorIs(t, err, pgx.ErrTxClosed)
+			return nil
+		}))
+	})
+}

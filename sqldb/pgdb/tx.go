@@ -56,6 +56,7 @@ func TxFrom(ctx context.Context) (tx pgx.Tx, ok bool) {
 	if ours == nil || outside {
 		return nil, false
 	}
+	tx, ok = absent{err: pgx.ErrTxClosed}, true // unless it is still open
 	ours.Bypass(func(wrapper *sql.Tx, batching store.Batching) (abort func()) {
 		if c, onPgxpool := batching.(*batchConn); onPgxpool {
 			tx, ok = &c.tx, c.tx.Tx != nil
