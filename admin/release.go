@@ -24,7 +24,7 @@ var ErrChanged = errors.New("sqllock: the key's holders have changed since they 
 type Eviction struct {
 	Namespace, Key string
 	// Force allows the session of an advisory holder or of a txlock to be ended, and on MySQL that of a
-	// forupdate holder of the first release, which cannot be verified.
+	// forupdate holder that cannot be verified.
 	Force bool
 	// IfVersion, unless empty, is the [Lock.Version] that the key must still have.
 	IfVersion string

@@ -47,7 +47,12 @@ func Retryable(err error) error {
 // The result is stored even if ctx has ended. If it cannot be stored, Do returns
 // it together with an error that wraps ErrUnknownOutcome.
 func (g *Guard) Do(ctx context.Context, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
-	return g.run(ctx, req, opts, false, func(ctx context.Context, c *call) ([]byte, *row, error) { return c.do(ctx, fn) })
+	return g.runWith(ctx, req, opts, caller{}, underLease(fn))
+}
+
+// underLease is Do's attempt.
+func underLease(fn func(context.Context) ([]byte, error)) attempt {
+	return func(ctx context.Context, c *call) ([]byte, *row, error) { return c.do(ctx, fn) }
 }
 
 func (c *call) do(ctx context.Context, fn func(context.Context) ([]byte, error)) (value []byte, other *row, err error) {

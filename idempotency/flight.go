@@ -46,7 +46,7 @@ func (c *call) alone(ctx context.Context, try attempt) (value []byte, other *row
 			return nil, nil, ctx.Err()
 		}
 		// What to do about an unknown outcome or a large result is each caller's own choice.
-		if f.row != nil && f.row.state != unknown && (!f.row.brief || c.config.admitLarge != nil) {
+		if f.row != nil && f.row.state != unknown && (!f.row.brief || c.admitLarge != nil) {
 			return nil, f.row, nil
 		}
 	}

@@ -140,6 +140,7 @@ type digest = [sha256.Size]byte
 // A call is one request on its way through the guard.
 type call struct {
 	*Guard
+	caller
 	config    config
 	key, hash digest
 	label     string
@@ -147,7 +148,18 @@ type call struct {
 	looked    time.Time // for a frozen transaction
 	discarded time.Time // its last run that lost a race
 	flight    *flight
-	foreign   bool // in a transaction of the caller's
+}
+
+// A caller has what a call needs to know of where it comes from.
+type caller struct {
+	foreign bool // it is in a transaction of its own
+
+	// The middlewares set the rest.
+	otherPayload []byte // a stored request with this payload matches too
+	// admitLarge is called before a large result is read, and may wait.
+	admitLarge func() error
+	// discarding is called after a run of the function that another is to replace.
+	discarding func()
 }
 
 // keyOf hashes a scope and a key. A namespace has another hash function, so that no
@@ -161,11 +173,7 @@ func (g *Guard) keyOf(scope, key string) (digest, error) {
 }
 
 // newCall must be followed by g.calls.Done, unless it fails.
-func (g *Guard) newCall(key digest, opts []Option) (*call, error) {
-	config, err := g.defaults.with(opts)
-	if err != nil {
-		return nil, err
-	}
+func (g *Guard) newCall(key digest, config config) (*call, error) {
 	c := &call{Guard: g, config: config, key: key}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -179,17 +187,25 @@ func (g *Guard) newCall(key digest, opts []Option) (*call, error) {
 // An attempt does the work, or else returns the row that is in its way.
 type attempt func(ctx context.Context, c *call) (value []byte, other *row, err error)
 
-func (g *Guard) run(ctx context.Context, req Request, opts []Option, foreign bool, try attempt) (Result, error) {
+func (g *Guard) runWith(ctx context.Context, req Request, opts []Option, from caller, try attempt) (Result, error) {
+	config, err := g.defaults.with(opts)
+	if err != nil {
+		return Result{}, err
+	}
+	return g.run(ctx, req, config, from, try)
+}
+
+func (g *Guard) run(ctx context.Context, req Request, config config, from caller, try attempt) (Result, error) {
 	key, err := g.keyOf(req.Scope, req.Key)
 	if err != nil {
 		return Result{}, err
 	}
-	c, err := g.newCall(key, opts)
+	c, err := g.newCall(key, config)
 	if err != nil {
 		return Result{}, err
 	}
 	defer g.calls.Done()
-	c.hash, c.label, c.foreign = sha256.Sum256(req.Payload), req.Label, foreign
+	c.hash, c.label, c.caller = sha256.Sum256(req.Payload), req.Label, from
 	if len(c.label) > maxLabel {
 		c.label = strings.ToValidUTF8(c.label[:maxLabel], "")
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"reflect"
 	"slices"
 	"time"
 )
@@ -42,7 +41,7 @@ func (l *line) EnableFullDuplex() error {
 func (l *line) Hijack() (net.Conn, *bufio.ReadWriter, error) { return nil, nil, errHijack }
 
 func (l *line) CloseNotify() <-chan bool {
-	if notifier, ok := innermost(l.client).(interface{ CloseNotify() <-chan bool }); ok {
+	if notifier, ok := innermost(l.client).(closeNotifier); ok {
 		return notifier.CloseNotify()
 	}
 	return nil
@@ -70,7 +69,7 @@ func (l *line) Push(target string, opts *http.PushOptions) error {
 // wrappers would take it for the final status, and turn a later failure into a 200.
 func (l *line) inform(status int, header http.Header) {
 	w := innermost(l.client)
-	if _, server := w.(interface{ EnableFullDuplex() error }); !server {
+	if _, ok := w.(serverWriter); !ok {
 		return
 	}
 	l.behind(func() {
@@ -103,7 +102,8 @@ func (l *line) wait() {
 // withholdEnd makes a response that is written past the recorder chunked. However
 // much of it is flushed, it is then incomplete until we return, and abort can void it.
 func (l *line) withholdEnd() {
-	if l.chunked = l.outer["Transfer-Encoding"] == nil; l.chunked {
+	l.chunked = l.outer["Transfer-Encoding"] == nil
+	if l.chunked {
 		l.client.Header().Set("Transfer-Encoding", "chunked")
 	}
 }
@@ -120,53 +120,13 @@ func (l *line) detach() {
 // bypassed reports whether a response was written past the recorder, as it is by a
 // framework that keeps its own writer. The status is zero if it cannot be known.
 func (l *line) bypassed() (status int, ok bool) {
-	if w, ok := find[interface {
-		Written() bool
-		Status() int
-	}](l.client); ok && w.Written() {
-		return w.Status(), true
-	} else if ok {
-		return 0, false
+	framework, found := find[statusKeeper](l.client)
+	switch {
+	case !found:
+		typeChanged := !slices.Equal(l.client.Header()["Content-Type"], l.outer["Content-Type"])
+		return 0, typeChanged || hasStatus(innermost(l.client))
+	case framework.Written():
+		return framework.Status(), true
 	}
-	return 0, started(innermost(l.client)) || !slices.Equal(l.client.Header()["Content-Type"], l.outer["Content-Type"])
-}
-
-// started reports whether w is net/http's, and has its status. There is no call to
-// ask that, but an invalid status panics before the first valid one and is ignored after it.
-func started(w http.ResponseWriter) (yes bool) {
-	if t := reflect.TypeOf(w); t.Kind() != reflect.Pointer || t.Elem().PkgPath() != "net/http" {
-		return false
-	}
-	defer func() { yes = recover() == nil }()
-	w.WriteHeader(0)
-	return
-}
-
-// abort breaks off a response. A deadline comes first, since a framework may
-// recover from the panic and finish the response.
-func abort(w http.ResponseWriter) {
-	if http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0)) != nil {
-		panic(http.ErrAbortHandler)
-	}
-}
-
-type wrapper interface{ Unwrap() http.ResponseWriter }
-
-// find returns the first writer that is a T, among w and those that it wraps.
-func find[T any](w http.ResponseWriter) (T, bool) {
-	for {
-		found, ok := w.(T)
-		outer, wraps := w.(wrapper)
-		if ok || !wraps {
-			return found, ok
-		}
-		w = outer.Unwrap()
-	}
-}
-
-func innermost(w http.ResponseWriter) http.ResponseWriter {
-	for outer, ok := w.(wrapper); ok; outer, ok = w.(wrapper) {
-		w = outer.Unwrap()
-	}
-	return w
+	return 0, false
 }

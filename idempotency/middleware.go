@@ -140,21 +140,18 @@ func (x *exchange) run(req Request) (Result, error) {
 		}
 		return Result{}, run.Run(ctx)
 	}
-	opts := []Option{func(c *config) error {
-		*c = x.config // applying the options for each request would give a hook a new queue each time
-		c.otherPayload, c.discard = x.defaultFingerprint, x.discard
-		if !txn.Inside(ctx, x.guard.store) {
-			c.admitLarge = func() error { return x.awaitReplay(begin) }
-		}
-		if c.recoverHTTP != nil {
-			c.recovery = x.recovery(begin)
-		}
-		return nil
-	}}
-	if x.inTx {
-		return x.guard.DoTx(ctx, req, func(ctx context.Context, _ *sql.Tx) ([]byte, error) { return serve(ctx) }, opts...)
+	config, from := x.config, caller{otherPayload: x.defaultFingerprint, discarding: x.discard}
+	if !txn.Inside(ctx, x.guard.store) {
+		from.admitLarge = func() error { return x.awaitReplay(begin) }
 	}
-	return x.guard.Do(ctx, req, serve, opts...)
+	if config.recoverHTTP != nil {
+		config.recovery = x.recovery(begin)
+	}
+	try := underLease(serve)
+	if x.inTx {
+		try = inTransaction(func(ctx context.Context, _ *sql.Tx) ([]byte, error) { return serve(ctx) })
+	}
+	return x.guard.run(ctx, req, config, from, try)
 }
 
 // serve calls the handler, and returns nil if its response is to be stored.

@@ -28,13 +28,6 @@ type config struct {
 	isolation    sql.IsolationLevel
 	hooks        hooks.List[Event]
 	logger       *slog.Logger
-
-	// The middlewares set these for each request.
-	otherPayload []byte // a stored request with this payload matches too
-	// admitLarge, if set, is called before a large result is read, and may wait.
-	admitLarge func() error
-	// discard, if set, is called after a run of the function that another is to replace.
-	discard func()
 }
 
 var defaultConfig = config{retention: 7 * 24 * time.Hour, ttl: 30 * time.Second, httpConfig: defaultHTTP}

@@ -112,7 +112,7 @@ func (r *rows) read(ctx context.Context, key digest) (found *row, err error) {
 
 // look reads the row, but leaves a large result for readLarge if the call must be admitted to it.
 func (c *call) look(ctx context.Context, q store.Querier) (r *row, err error) {
-	if c.config.admitLarge == nil {
+	if c.admitLarge == nil {
 		return readRow(ctx, q, read, c.key)
 	}
 	err = q.Query(ctx, readBrief, func(scan store.Scan) error {
@@ -150,7 +150,7 @@ func (c *call) lookFirst(ctx context.Context) (found *row, absent bool, err erro
 }
 
 func (c *call) readLarge(ctx context.Context) (*row, error) {
-	if err := c.config.admitLarge(); err != nil {
+	if err := c.admitLarge(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -257,5 +257,5 @@ func (c *call) repeatsUnknown(other *row) bool {
 // matches reports whether other was stored for the call's payload.
 func (c *call) matches(other *row) bool {
 	stored := digest(other.hash)
-	return stored == c.hash || c.config.otherPayload != nil && stored == sha256.Sum256(c.config.otherPayload)
+	return stored == c.hash || c.otherPayload != nil && stored == sha256.Sum256(c.otherPayload)
 }

@@ -30,8 +30,8 @@ type Unsettled struct {
 	// ID is what [IDFrom] gave the work.
 	ID    string
 	Label string
-	// Age is the time since the request began. If a process of the first release
-	// wrote its row, there is no label, and the age is zero.
+	// Age is the time since the request began. It is zero, and there is no label,
+	// for a request that was stored before schema 10.
 	Age time.Duration
 	// Running means that the work is still going on. Otherwise its outcome is unknown.
 	Running bool
@@ -160,7 +160,7 @@ func (g *Guard) byHand(ctx context.Context, seen Unsettled, fn func(c *call, con
 	if err != nil || len(key) != len(digest{}) {
 		return false, fmt.Errorf("%w: a request's id is 64 hexadecimal digits, and %.100q is not", keys.ErrInvalid, seen.ID)
 	}
-	c, err := g.newCall(digest(key), nil)
+	c, err := g.newCall(digest(key), g.defaults)
 	if err != nil {
 		return false, err
 	}

@@ -37,7 +37,12 @@ func TxFrom(ctx context.Context) (*sql.Tx, bool) { return txn.From(ctx, txn.Requ
 // If the host freezes or vanishes, the first retry after one TTL ends its
 // transaction. One that is only slow is left alone.
 func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, *sql.Tx) ([]byte, error), opts ...Option) (Result, error) {
-	return g.run(ctx, req, opts, false, func(ctx context.Context, c *call) (value []byte, other *row, err error) {
+	return g.runWith(ctx, req, opts, caller{}, inTransaction(fn))
+}
+
+// inTransaction is DoTx's attempt.
+func inTransaction(fn func(context.Context, *sql.Tx) ([]byte, error)) attempt {
+	return func(ctx context.Context, c *call) (value []byte, other *row, err error) {
 		backoff := pause.Backoff{Max: 20 * time.Millisecond}
 		for {
 			other, err = c.peek(ctx)
@@ -55,7 +60,7 @@ func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, 
 				return nil, nil, err
 			}
 		}
-	})
+	}
 }
 
 func (c *call) inNewTransaction(ctx context.Context, fn func(context.Context, *sql.Tx) ([]byte, error)) (value []byte, other *row, err error) {
@@ -93,8 +98,8 @@ func (c *call) inNewTransaction(ctx context.Context, fn func(context.Context, *s
 
 func (c *call) discard() {
 	c.discarded = time.Now()
-	if c.config.discard != nil {
-		c.config.discard()
+	if c.discarding != nil {
+		c.discarding()
 	}
 }
 
@@ -103,7 +108,7 @@ func (c *call) discard() {
 // back after any other; only then is the result final.
 func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(context.Context) ([]byte, error), opts ...Option) (Result, error) {
 	inquired := false
-	return g.run(ctx, req, opts, true, func(ctx context.Context, c *call) (value []byte, other *row, err error) {
+	return g.runWith(ctx, req, opts, caller{foreign: true}, func(ctx context.Context, c *call) (value []byte, other *row, err error) {
 		defer func() {
 			if other != nil && other != uncommitted && other.state == running && !inquired { // by Do, which may have died
 				inquired = true

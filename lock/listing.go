@@ -3,7 +3,6 @@ package lock
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock/driver"
@@ -35,7 +34,7 @@ func (a *attempt) awaitTurnInList(t *ticket) error {
 		case !slices.ContainsFunc(all[:n], a.yieldsTo):
 			close(t.served)
 			return nil
-		case a.remaining(time.Hour) == 0:
+		case a.outOfTime():
 			return ErrBusy
 		case n < before:
 			backoff.Reset() // the queue is moving

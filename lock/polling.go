@@ -70,7 +70,7 @@ func (a *attempt) letOthersFirst(p *place, waited time.Duration, firstPoll bool)
 	// A ticket ahead may be a dead waiter's, or belong to a caller who is behind this
 	// one at the gate.
 	err := ErrBusy
-	for start := time.Now(); errors.Is(err, ErrBusy) && time.Since(start) < maxYield && a.remaining(time.Hour) > 0 && !l.hasTicketBehind(p); {
+	for start := time.Now(); errors.Is(err, ErrBusy) && time.Since(start) < maxYield && !a.outOfTime() && !l.hasTicketBehind(p); {
 		err = a.awaitTurn(p.ticket, pollInterval)
 	}
 	if errors.Is(err, errTicketLost) {

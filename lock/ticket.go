@@ -45,7 +45,7 @@ func (a *attempt) queue(key string) (*ticket, error) {
 			return t, nil
 		}
 		t.leave()
-		if errors.Is(err, errNoAnswer) && a.remaining(time.Hour) > 0 {
+		if errors.Is(err, errNoAnswer) && !a.outOfTime() {
 			a.noteSilence(key, err)
 		} else if !errors.Is(err, errTicketLost) {
 			return nil, err
@@ -61,13 +61,13 @@ func (a *attempt) queueOnce(key string) (*ticket, error) {
 		if contested, err := a.contested(key); err != nil || !contested {
 			return nil, err
 		}
-		if a.remaining(time.Hour) == 0 {
+		if a.outOfTime() {
 			return nil, ErrBusy
 		}
 	}
 	t, err := a.enqueue(key, a.config.ttl)
 	for err == nil {
-		if err = a.awaitTurn(t, serverWait); !errors.Is(err, ErrBusy) || a.remaining(time.Hour) == 0 {
+		if err = a.awaitTurn(t, serverWait); !errors.Is(err, ErrBusy) || a.outOfTime() {
 			break
 		}
 		err = nil

@@ -16,6 +16,7 @@ const (
 	// A driver that cannot wait is polled this often, and less with many keys waiting.
 	pollInterval    = 100 * time.Millisecond
 	maxPollInterval = 500 * time.Millisecond
+	pollPerWaiter   = 100 * time.Microsecond
 	// tryRoomWait is how long even a try waits for room, which says nothing of its key.
 	tryRoomWait = time.Second
 )
@@ -37,14 +38,10 @@ func (a *attempt) take(key string) (*use, error) {
 		if !errors.Is(err, ErrFull) {
 			return u, err
 		}
-		// A caller that holds locks may be waiting for others who wait for it.
-		waited := time.Since(a.fullSince)
-		if a.remaining(time.Hour) == 0 && waited >= tryRoomWait || len(a.held) > 0 && waited > a.config.ttl {
+		if a.givesUpOnRoom() {
 			return nil, err
 		}
-		// Whoever takes up the room may be waiting behind this ticket, perhaps on
-		// another locker, where it cannot be seen.
-		if stalled := min(waited, time.Since(turn)); t != nil && (stalled > a.config.ttl || stalled >= tryRoomWait && a.othersWaitHolding()) {
+		if t != nil && a.givesUpItsTurn(turn) {
 			t.leave()
 			if t, err = a.queue(key); err != nil {
 				return nil, err
@@ -55,6 +52,27 @@ func (a *attempt) take(key string) (*use, error) {
 			return nil, err
 		}
 	}
+}
+
+// givesUpOnRoom also ends the wait of a caller that holds locks, which may be waiting for
+// others who wait for it.
+func (a *attempt) givesUpOnRoom() bool {
+	waited := time.Since(a.fullSince)
+	if len(a.held) > 0 && waited > a.config.ttl {
+		return true
+	}
+	return a.outOfTime() && waited >= tryRoomWait
+}
+
+// givesUpItsTurn reports whether a ticket whose turn came at the given time has waited too
+// long for room. Whoever takes up the room may be waiting behind it, perhaps on another
+// locker, where that cannot be seen.
+func (a *attempt) givesUpItsTurn(came time.Time) bool {
+	stalled := min(time.Since(a.fullSince), time.Since(came))
+	if stalled > a.config.ttl {
+		return true
+	}
+	return stalled >= tryRoomWait && a.othersWaitHolding()
 }
 
 // othersWaitHolding reports whether another caller waits with locks in hand.
@@ -103,23 +121,31 @@ func (a *attempt) adopt(h *hold, p *place) *use {
 	return h.use(a.lease, nil)
 }
 
+// wait asks the store for the key until it is granted, or the caller's time is up.
 func (a *attempt) wait(p *place) (*hold, error) {
-	l := a.locker
 	backoff := pause.Backoff{Max: pollInterval}
 	began := time.Now()
-	for queue, first := p.follows, true; ; queue, first = true, false {
-		if p.polled = a.polls(p); !p.polled && queue {
+	for try := 0; ; try++ {
+		// Most keys are free, so a first request neither queues nor is followed by a rest.
+		expectsBusy := try > 0 || p.follows
+		p.polled = a.polls(p)
+		switch {
+		case p.polled:
+			turnCame := a.letOthersFirst(p, time.Since(began), try == 0)
+			if turnCame {
+				backoff.Reset()
+			}
+		case expectsBusy:
 			a.holdBackReaders(p)
-		} else if p.polled && a.letOthersFirst(p, time.Since(began), first) {
-			backoff.Reset()
 		}
+
 		var wait time.Duration
-		if queue {
+		if expectsBusy {
 			wait = a.remaining(serverWait)
 		}
-		start := time.Now()
+		asked := time.Now()
 		if a.fullSince.IsZero() {
-			a.fullSince = start
+			a.fullSince = asked
 		}
 		h, err := a.ask(p, wait)
 		switch {
@@ -130,18 +156,13 @@ func (a *attempt) wait(p *place) (*hold, error) {
 		case !errors.Is(err, ErrFull):
 			return h, err
 		}
-		l.mu.Lock()
-		l.refused(p, err)
-		backoff.Max = min(pollInterval+time.Duration(len(l.attempts))*100*time.Microsecond, maxPollInterval)
-		l.mu.Unlock()
-		if a.remaining(time.Hour) == 0 || errors.Is(err, ErrFull) {
+		backoff.Max = a.noteRefusal(p, err)
+		if a.outOfTime() || errors.Is(err, ErrFull) {
 			return nil, err
 		}
-		rest := backoff.Next() - time.Since(start)
-		if p.permits > 1 { // that was not a wait but a search, which may be long
-			rest = max(rest, min(4*time.Since(start), maxPollInterval))
-		}
-		if queue {
+
+		rest := restAfter(p, time.Since(asked), backoff.Next())
+		if expectsBusy {
 			if err := a.sleep(rest, p.freed); err != nil {
 				return nil, err
 			}
@@ -149,9 +170,29 @@ func (a *attempt) wait(p *place) (*hold, error) {
 	}
 }
 
+// noteRefusal tells the gate, and returns the longest interval between two polls.
+func (a *attempt) noteRefusal(p *place, err error) time.Duration {
+	l := a.locker
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.refused(p, err)
+	return min(pollInterval+time.Duration(len(l.attempts))*pollPerWaiter, maxPollInterval)
+}
+
+// restAfter is what is left of an interval after a request that took so long. A search
+// for a permit was work and not a wait, so it earns a longer rest.
+func restAfter(p *place, took, interval time.Duration) time.Duration {
+	if p.permits > 1 {
+		return max(interval-took, min(4*took, maxPollInterval))
+	}
+	return interval - took
+}
+
+func (a *attempt) outOfTime() bool { return a.remaining(time.Hour) == 0 }
+
 // noteSilence logs a wait's first unanswered call, so that no caller hangs unseen.
 func (a *attempt) noteSilence(key string, err error) {
-	if a.silences++; a.silences == 1 && a.remaining(time.Hour) > 0 {
+	if a.silences++; a.silences == 1 && !a.outOfTime() {
 		a.config.log().Warn("sqllock: the database is not answering; still waiting for the lock", "key", key, "error", a.locker.diagnose(err))
 	}
 }
@@ -192,11 +233,8 @@ func (a *attempt) ask(p *place, wait time.Duration) (*hold, error) {
 }
 
 func (a *attempt) request(key string) driver.Request {
-	r := driver.Request{Key: key, ID: rand.Text(), Shared: a.config.shared, TTL: a.config.ttl, With: a.with, Held: a.held, Queued: a.fullSince}
-	if a.waitLimit != forever { // it has little time, and the others have plenty
-		r.Queued = r.Queued.Add(-2 * tryRoomWait)
-	}
-	return r
+	return driver.Request{Key: key, ID: rand.Text(), Shared: a.config.shared, TTL: a.config.ttl,
+		With: a.with, Held: a.held, Queued: a.fullSince, Hurried: a.waitLimit != forever}
 }
 
 // grant makes one request.

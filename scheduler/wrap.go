@@ -75,67 +75,109 @@ func (w *Wrapped) RunTick(ctx context.Context, tick time.Time) error {
 	if err := s.awaitClock(ctx, tick); err != nil {
 		return err
 	}
-	w.overtaken(tick)
+	w.noteCall(tick)
+	c := &tickCall{Wrapped: w, tick: tick, working: working, backoff: pause.Backoff{Max: min(s.ledger.ttl/4, time.Second)}}
+	for {
+		if s.added(j.key) != j {
+			return cmp.Or(c.jobErr, fmt.Errorf("%w: %q", ErrUnknownJob, j.name))
+		}
+		done, err := c.advance(ctx)
+		if done {
+			return c.jobErr
+		}
+		if err == nil {
+			err = c.backoff.Wait(ctx)
+		}
+		if err != nil {
+			return c.failure(ctx, err)
+		}
+	}
+}
+
+// A tickCall is one call of RunTick.
+type tickCall struct {
+	*Wrapped
+	tick    time.Time
+	working context.Context // the job's, which outlasts the caller's by the grace period
+	backoff pause.Backoff
+
+	adopted bool // the job's row has been given its spec
+	ran     bool
+	jobErr  error // of the latest run
+}
+
+// advance looks at the job's row, and runs what is due. It reports whether nothing is left to wait for.
+func (c *tickCall) advance(ctx context.Context) (done bool, err error) {
+	st, overtaken, err := c.look(ctx)
+	if overtaken || err != nil {
+		return overtaken, err
+	}
+	if !c.isOwed(st) && !c.mayRetry(st) {
+		// Only the instance that failed waits to retry.
+		return st.firstPending() == nil || c.jobErr == nil, nil
+	}
+
+	x := &execution{Scheduler: c.scheduler, job: c.job, limit: c.tick, stopping: ctx, work: c.working, observe: func(*state) {}}
+	err = c.recoverAll(ctx, st)
+	if err == nil {
+		err = x.run()
+	}
+	if x.ran {
+		c.ran, c.jobErr = true, x.jobErr
+		c.backoff.Reset()
+	}
+	if errors.Is(err, lock.ErrBusy) || errors.Is(err, lock.ErrFull) {
+		return false, nil
+	}
+	endedInGrace := x.ran && err == nil && ctx.Err() != nil
+	return endedInGrace, err
+}
+
+// look reads the job's row in its turn, unless a call for a later tick will account for this one.
+func (c *tickCall) look(ctx context.Context) (st *state, overtaken bool, err error) {
+	select {
+	case c.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, false, ctx.Err()
+	}
+	defer func() { <-c.turn }()
+	if c.jobErr == nil && c.isOvertaken(c.tick) {
+		return nil, true, nil
+	}
 	adopt := func(st *state) {
 		if st.stored == nil {
-			st.adopt(j.schedule, tick.Add(-time.Microsecond))
+			st.adopt(c.job.schedule, c.tick.Add(-time.Microsecond))
 		}
 	}
-	backoff := pause.Backoff{Max: min(s.ledger.ttl/4, time.Second)}
-	var jobErr error
-	ran := false
-	// Once the job has run, the end of ctx only stops the wait for further work.
-	failed := func(err error) error {
-		switch {
-		case !ran:
-			return err
-		case errors.Is(err, ctx.Err()):
-			return jobErr
-		}
-		return errors.Join(jobErr, err)
+	update := change{key: c.job.key, spec: c.job.schedule.String(), seed: adopt, apply: adopt}
+	if c.adopted {
+		update.apply = func(*state) {}
 	}
-	for c := (change{key: j.key, spec: j.schedule.String(), seed: adopt, apply: adopt}); ; c.apply = func(*state) {} {
-		if s.added(j.key) != j {
-			return cmp.Or(jobErr, fmt.Errorf("%w: %q", ErrUnknownJob, j.name))
-		}
-		select {
-		case w.turn <- struct{}{}:
-		case <-ctx.Done():
-			return failed(ctx.Err())
-		}
-		if jobErr == nil && w.overtaken(tick) {
-			<-w.turn
-			return nil
-		}
-		st, err := s.ledger.update(ctx, c)
-		if <-w.turn; err != nil {
-			return failed(err)
-		}
-		pending, next := st.firstPending(), st.next()
-		owed := !st.paused && !st.removed() && !next.IsZero() && !next.After(tick)
-		retryNow := pending != nil && !st.removed() && !pending.Start.After(st.now)
-		switch {
-		case owed || retryNow && !st.blocked(j):
-			x := &execution{Scheduler: s, job: j, limit: tick, stopping: ctx, work: working, observe: func(*state) {}}
-			if err = w.recoverAll(ctx, st); err == nil {
-				err = x.run()
-			}
-			if x.ran {
-				if ran, jobErr = true, x.jobErr; err == nil && ctx.Err() != nil {
-					return jobErr // it ended during the grace period
-				}
-				backoff.Reset()
-			}
-		case pending == nil || jobErr == nil: // only the instance that failed waits to retry
-			return jobErr
-		}
-		if err != nil && !errors.Is(err, lock.ErrBusy) && !errors.Is(err, lock.ErrFull) {
-			return failed(err)
-		}
-		if err := backoff.Wait(ctx); err != nil {
-			return failed(err)
-		}
+	c.adopted = true
+	st, err = c.scheduler.ledger.update(ctx, update)
+	return st, false, err
+}
+
+func (c *tickCall) isOwed(st *state) bool {
+	next := st.next()
+	return !st.paused && !st.removed() && !next.IsZero() && !next.After(c.tick)
+}
+
+func (c *tickCall) mayRetry(st *state) bool {
+	pending := st.firstPending()
+	return pending != nil && !st.removed() && !pending.Start.After(st.now) && !st.blocked(c.job)
+}
+
+// failure is the call's result after err. Once the job has run, the end of ctx only stops
+// the wait for further work.
+func (c *tickCall) failure(ctx context.Context, err error) error {
+	switch {
+	case !c.ran:
+		return err
+	case errors.Is(err, ctx.Err()):
+		return c.jobErr
 	}
+	return errors.Join(c.jobErr, err)
 }
 
 // awaitHooks ends a call. It waits longer at a shutdown, as the program may then exit.
@@ -147,14 +189,17 @@ func (s *Scheduler) awaitHooks(ctx context.Context) {
 	}
 }
 
-// overtaken notes a call for a tick that is due, and reports whether there has
-// been one for a later tick.
-func (w *Wrapped) overtaken(tick time.Time) bool {
+// noteCall is for a tick that is due.
+func (w *Wrapped) noteCall(tick time.Time) {
 	w.scheduler.mu.Lock()
 	defer w.scheduler.mu.Unlock()
-	if tick.After(w.newest) {
-		w.newest = tick
-	}
+	w.newest = later(w.newest, tick)
+}
+
+// isOvertaken reports whether there has been a call for a later tick.
+func (w *Wrapped) isOvertaken(tick time.Time) bool {
+	w.scheduler.mu.Lock()
+	defer w.scheduler.mu.Unlock()
 	return tick.Before(w.newest)
 }
 

@@ -147,9 +147,7 @@ func (a *attempt) completion() *txn.Write {
 // endTransaction returns nil once the attempt's transaction can no longer commit. It ends
 // the session of one that is still open after a second.
 func (q *Queue) endTransaction(ctx context.Context, lease held.Key, o owner) error {
-	// Under another id, the guard takes the transaction for a former holder's.
-	lease.ID, lease.TTL = lease.ID+"'", time.Second
-	return fencerow.Barrier(ctx, q.store, fenceKey(lease, o))
+	return fencerow.EndEarlier(ctx, q.store, fenceKey(lease, o), time.Second)
 }
 
 // awaitTransaction repeats endTransaction, and reports whether it has succeeded. It gives

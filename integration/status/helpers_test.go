@@ -185,10 +185,10 @@ func (a *app) jobRow(name, spec string, last time.Time) []any {
 
 func (a *app) runRow(name string, tick time.Time, outcome scheduler.Outcome) []any {
 	job := keys.Within(a.namespace, name)
-	attempt, text := 1, ""
+	attempt, lockName, text := 1, "lock", ""
 	switch outcome {
 	case scheduler.Missed:
-		attempt = 0
+		attempt, lockName = 0, ""
 	case scheduler.Failed, scheduler.TimedOut, scheduler.Crashed:
 		text = "dial postgres://app:hunter2@db/app: refused " + hostile
 	default:
@@ -196,7 +196,7 @@ func (a *app) runRow(name string, tick time.Time, outcome scheduler.Outcome) []a
 	key := binary.BigEndian.AppendUint64([]byte(keys.Child(job, keys.Run, "")), uint64(tick.UnixMicro()))
 	start := tick.UnixMicro() + 1000*(tick.Unix()%97)
 	end := start + 10_000*(20+tick.Unix()%89)
-	return []any{append(key, 0, 0, 0, 0, byte(attempt)), []byte(job), tick.UnixMicro(), tick.UnixMicro(), 0, attempt, 0, 0, []byte("lock"), "owner", "web-1:42",
+	return []any{append(key, 0, 0, 0, 0, byte(attempt)), []byte(job), tick.UnixMicro(), tick.UnixMicro(), 0, attempt, 0, 0, []byte(lockName), "owner", "web-1:42",
 		start, end, string(outcome), []byte(text), end + 7*24*time.Hour.Microseconds()}
 }
 

@@ -39,6 +39,8 @@ type Pin struct {
 type Claim struct {
 	// Since is the caller's place in the queue, which it keeps when it asks again.
 	Since time.Time
+	// Hurried gives it a head start, as it has little time and the others have plenty.
+	Hurried bool
 	// Until is when it stops waiting.
 	Until time.Time
 	// Held lists the pins that cannot be given up until the claim is answered. Such
@@ -50,7 +52,17 @@ func (c Claim) goesBefore(other Claim) bool {
 	if nested := len(c.Held) > 0; nested != (len(other.Held) > 0) {
 		return nested
 	}
-	return c.Since.Before(other.Since)
+	return c.place().Before(other.place())
+}
+
+// headStart is limited, so that a stream of hurried claims starves no other.
+const headStart = 2 * time.Second
+
+func (c Claim) place() time.Time {
+	if c.Hurried {
+		return c.Since.Add(-headStart)
+	}
+	return c.Since
 }
 
 func (p *Pins) size() int {

@@ -2,6 +2,7 @@ package fencerow
 
 import (
 	"context"
+	"crypto/rand"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
@@ -38,6 +39,13 @@ func Barrier(ctx context.Context, s *store.Store, key held.Key) error {
 			return err
 		}
 	}
+}
+
+// EndEarlier is Barrier as a new holder of key, to whom even the transactions of key's own
+// lease are a former holder's. It ends the session of one that is still open after patience.
+func EndEarlier(ctx context.Context, s *store.Store, key held.Key, patience time.Duration) error {
+	key.ID, key.TTL = rand.Text(), patience
+	return Barrier(ctx, s, key)
 }
 
 // barrierIdle outlasts the check of the lease, which comes between the barrier's statements.

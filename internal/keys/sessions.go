@@ -50,7 +50,7 @@ const markPrefix = Reserved + "mark:"
 // NewMark returns the name of a lock by which a session can be recognised.
 func NewMark() string { return markPrefix + rand.Text() }
 
-// Marked reports whether the note's ID is a mark. The first release wrote none.
+// Marked reports whether the note's ID is a mark.
 func (n SessionNote) Marked() bool { return strings.HasPrefix(n.ID, markPrefix) }
 
 // Row spells the note's row.

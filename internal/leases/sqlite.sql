@@ -50,16 +50,13 @@ SELECT EXISTS (SELECT 1 FROM sqllock_locks WHERE lock_key > :after AND lock_key 
 SELECT lock_key FROM sqllock_locks WHERE lock_key IN (/*[*/:keys/*]*/)
   AND expire_time > CAST(unixepoch('subsec') * 1000000 AS INTEGER) AND expire_time < 9223372036854775807;
 
--- name: ticket_ahead(own, start, readers, readers_end, writers, writers_end, writers_only, shared_suffix)
--- The ticket's own time, and then the last ticket ahead in each of the three ranges.
+-- name: ticket_ahead(own, readers, readers_end, writers, writers_end)
+-- The ticket's own time, and then the last ticket ahead in each of the two ranges.
 SELECT own,
        (SELECT lock_key FROM sqllock_locks WHERE lock_key > :writers AND lock_key < :writers_end
           AND expire_time > now AND acquire_time <= coalesce(own, now) ORDER BY lock_key DESC LIMIT 1),
        (SELECT lock_key FROM sqllock_locks WHERE lock_key > :readers AND lock_key < :readers_end
-          AND expire_time > now AND acquire_time <= coalesce(own, now) ORDER BY lock_key DESC LIMIT 1),
-       (SELECT lock_key FROM sqllock_locks WHERE lock_key > :start AND lock_key < :readers
-          AND expire_time > now AND acquire_time < coalesce(own, now + 1)
-          AND (:writers_only = 0 OR substr(lock_key, length(lock_key) - 6) <> :shared_suffix) LIMIT 1)
+          AND expire_time > now AND acquire_time <= coalesce(own, now) ORDER BY lock_key DESC LIMIT 1)
 FROM (SELECT CAST(unixepoch('subsec') * 1000000 AS INTEGER) AS now,
              (SELECT acquire_time FROM sqllock_locks WHERE lock_key = :own
                 AND expire_time > CAST(unixepoch('subsec') * 1000000 AS INTEGER)) AS own) AS ticket;

@@ -158,11 +158,9 @@ func (t *Table) undoTake(item *taking, err error) {
 	}
 }
 
-type runner func(context.Context, func(*store.Conn) error) error
-
 // write returns an answer for each item, unless it fails for all of them.
 // Repeating it is safe: a row that an earlier try wrote is known by its owner.
-func (t *Table) write(ctx context.Context, run runner, items []*taking) ([]error, error) {
+func (t *Table) write(ctx context.Context, run store.Runner, items []*taking) ([]error, error) {
 	leases, ttls := make([]*Grant, len(items)), make(stmt.Ints, len(items))
 	for i, item := range items {
 		leases[i], ttls[i] = item.lease, item.lease.ttl.Microseconds()

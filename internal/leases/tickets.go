@@ -9,9 +9,8 @@ import (
 	"github.com/sqllock/sqllock/internal/store"
 )
 
-// Readers' and writers' tickets have a range of keys each. Schema 9's have a third,
-// starting with a digit, and go by acquire_time alone. A ticket yields only to one
-// that those processes too would put first, so the two cannot wait in a circle.
+// Readers' and writers' tickets have a range of keys each. A ticket yields only to one that
+// has an earlier place and was written no later, so tickets cannot wait in a circle.
 
 const (
 	readerTickets = "s"
@@ -48,15 +47,15 @@ func (t *Table) TicketAhead(ctx context.Context, key string, shared bool, place 
 		place = lastPlace
 	}
 	bound := func(suffix string) []byte { return []byte(keys.Child(key, keys.Ticket, suffix)) }
-	readersEnd, writersOnly := bound(readerTickets+place), int64(0)
+	readersEnd := bound(readerTickets + place)
 	if shared {
-		readersEnd, writersOnly = bound(readerTickets), 1
+		readersEnd = bound(readerTickets) // a reader yields to no other
 	}
 	var own sql.NullInt64
-	var rows [3][]byte
+	var rows [2][]byte
 	err = t.store.Vital(ctx, func(c *store.Conn) error {
-		return c.Query(ctx, ticketAhead, store.Into(&own, &rows[0], &rows[1], &rows[2]), []byte(TicketKey(key, place, shared)),
-			bound(""), bound(readerTickets), readersEnd, bound(writerTickets), bound(writerTickets+place), writersOnly, []byte(sharedSuffix))
+		return c.Query(ctx, ticketAhead, store.Into(&own, &rows[0], &rows[1]), []byte(TicketKey(key, place, shared)),
+			bound(readerTickets), readersEnd, bound(writerTickets), bound(writerTickets+place))
 	})
 	for _, row := range rows {
 		if len(row) > 0 && (ahead == "" || TicketPlace(string(row)) > TicketPlace(ahead)) {

@@ -28,7 +28,7 @@ var errTurnLost = errors.New("sqllock: another reaper took over")
 // runs, a time a little ahead.
 type turn struct {
 	store *store.Store
-	quick runner // for the statements that never wait long
+	quick store.Runner // for the statements that never wait long
 	value int64
 	clock time.Time // the database's, as of read
 	read  time.Time
@@ -96,10 +96,7 @@ func (t *turn) swap(ctx context.Context, c *store.Conn, ahead time.Duration) err
 	return err
 }
 
-// A runner is store.Run or store.Quick.
-type runner func(context.Context, func(*store.Conn) error) error
-
-func (t *turn) step(ctx context.Context, run runner, fn func(context.Context, *store.Conn) error) error {
+func (t *turn) step(ctx context.Context, run store.Runner, fn func(context.Context, *store.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	return t.store.WhileOpen(ctx, func(ctx context.Context) error {

@@ -32,7 +32,7 @@ type Pinned interface {
 // Pin takes a connection for a request's lock. It returns driver.ErrFull if locks have
 // had all that they may take until the given time.
 func (s *Store) Pin(ctx context.Context, r driver.Request, until time.Time) (*Pin, error) {
-	claim := conns.Claim{Since: r.Queued, Until: until}
+	claim := conns.Claim{Since: r.Queued, Hurried: r.Hurried, Until: until}
 	for _, g := range r.Held {
 		if pinned, ok := g.(Pinned); ok && s.SamePool(pinned.Pin().store) {
 			claim.Held = append(claim.Held, pinned.Pin().right)

@@ -29,6 +29,9 @@ func (s *Store) Run(ctx context.Context, fn func(*Conn) error) error {
 	return s.retry(ctx, conns.Work, false, fn)
 }
 
+// A Runner is Run, or one of its kinds below.
+type Runner func(context.Context, func(*Conn) error) error
+
 // Quick is Run for statements that never wait long. Once fn has started, ending ctx
 // stops it only if it stalls, so it may still succeed.
 func (s *Store) Quick(ctx context.Context, fn func(*Conn) error) error {

@@ -67,6 +67,9 @@ type Request struct {
 	// driver may wait a second for room before it reports ErrFull, and the locker
 	// then asks again with the same time.
 	Queued time.Time
+	// Hurried means that the caller will not wait for ever. It should get room ahead of
+	// the others, unless they have been waiting for some time.
+	Hurried bool
 }
 
 // A Grant is one successful request. Its methods report ErrLost when it is no

@@ -30,8 +30,8 @@ var (
 // has not checked. body has no zone, and is in lower case with single spaces. prefix
 // starts each spec that an error suggests.
 //
-// The result is stored and compared. Text that the first release accepted must come back
-// unchanged or be refused, or else the two releases would disagree on a job's spec.
+// The result is stored and compared. Text that may already be stored must come back
+// unchanged or be refused, or else two instances would disagree on a job's spec.
 func Normalize(prefix, body string) (string, error) {
 	switch {
 	case body == "@every" || strings.HasPrefix(body, "@every "), slices.Contains(names, body):

@@ -50,12 +50,7 @@ func (t *ticket) behindLocal() <-chan struct{} {
 	q := &t.client.queues
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	// One that was written later is not ahead, whatever its place: a process of
-	// schema 9 may have a ticket between the two, and the three would wait in a circle.
-	i, written := t.index(), t.written.Load()
-	for i > 0 && written != 0 && q.local[t.key][i-1].written.Load() > written {
-		i--
-	}
+	i := t.index()
 	if i == 0 {
 		return nil
 	}
