@@ -65,9 +65,11 @@ func Doctor(ctx context.Context, db *sqldb.DB) []Finding {
 	if errors.Is(err, store.ErrSchemaChoice) {
 		return append(findings, Finding{"schema", Bad, err.Error()})
 	}
-	if findings = append(findings, verdict("replica", err, Bad, "the server is a primary")); err == nil {
+	findings = append(findings, verdict("replica", err, Bad, "the server is a primary"))
+	if err == nil {
 		tables, complete := schema(ctx, db)
-		if findings = append(findings, pooler(direct), settings(ctx, s), tables); complete {
+		findings = append(findings, pooler(direct), settings(ctx, s), tables)
+		if complete {
 			findings = slices.Concat(findings, []Finding{grants(ctx, s)}, taskOrder(ctx, s), troubles(ctx, s))
 		}
 	}
@@ -190,7 +192,8 @@ func settings(ctx context.Context, s *store.Store) Finding {
 			var broken bool
 			var remedy string
 			err := scan(&broken, &remedy)
-			if remedies = append(remedies, remedy); broken {
+			remedies = append(remedies, remedy)
+			if broken {
 				found.Level = Bad
 			} else if found.Level == Good {
 				found.Level = Warning
@@ -211,7 +214,8 @@ func schema(ctx context.Context, db *sqldb.DB) (_ Finding, complete bool) {
 	var existing inventory.Inventory
 	var sets []string
 	err := s.Run(ctx, func(c *store.Conn) (err error) {
-		if existing, err = inventory.Take(ctx, c, s.Dialect()); err == nil {
+		existing, err = inventory.Take(ctx, c, s.Dialect())
+		if err == nil {
 			sets, err = s.SchemasWithTables(ctx, c)
 		}
 		return err

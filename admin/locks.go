@@ -175,7 +175,8 @@ func (l *Lock) readNote(ctx context.Context, s *store.Store) (held bool, err err
 	if _, tag, _ := keys.Parent(key); tag == keys.Permit {
 		l.Mode = Permit
 	} else if note.Shared {
-		if l.Mode = Shared; s.Dialect().Has(dialect.NamedLocks) {
+		l.Mode = Shared
+		if s.Dialect().Has(dialect.NamedLocks) {
 			named = keys.Child(key, keys.Reader, note.ID)
 		}
 	}

@@ -55,7 +55,8 @@ func walkNamespaces(ctx context.Context, c *store.Conn, limit int, next *stmt.St
 			names = append(names, name)
 		}
 		low, high := keys.Namespace(name)
-		if after = high; key < string(low) || key > string(high) {
+		after = high
+		if key < string(low) || key > string(high) {
 			after = []byte(key)
 		}
 	}

@@ -150,7 +150,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !isScreen && !isAction && !isAsset:
 		h.fail(w, v, refusal{http.StatusNotFound, "There is no such page", "Check the address, or choose a page above."})
 	case r.Method != http.MethodGet && r.Method != http.MethodHead && (r.Method != http.MethodPost || !isAction):
-		if header.Set("Allow", "GET, HEAD"); isAction {
+		header.Set("Allow", "GET, HEAD")
+		if isAction {
 			header.Set("Allow", "GET, HEAD, POST")
 		}
 		h.fail(w, v, refusal{http.StatusMethodNotAllowed, "This page does not take that method", "Nothing was changed."})

@@ -24,7 +24,8 @@ func loadLocks(ctx context.Context, rd *reader, v *view) error {
 		return err
 	}
 	locks, next, err := admin.Find(ctx, rd.db, admin.Query{Namespace: v.Namespace(), Contains: v.Get("q"), From: v.Get("from"), Limit: pageSize})
-	if v.Locks = lockRows(locks); next != "" {
+	v.Locks = lockRows(locks)
+	if next != "" {
 		v.Next = v.With("from", next)
 	}
 	return err

@@ -101,7 +101,8 @@ type remembered[T any] struct {
 
 func (r *remembered[T]) get(read func() (T, error)) (_ T, err error) {
 	if time.Now().After(r.until) {
-		if r.value, err = read(); err == nil {
+		r.value, err = read()
+		if err == nil {
 			r.until = time.Now().Add(rememberFor)
 		}
 	}

@@ -62,7 +62,8 @@ func describeMissed(ctx context.Context, c *change) error {
 	if at < 0 {
 		return cmp.Or[error](err, errChanged)
 	}
-	if c.Ticks, err = records[at].Ticks(c.Job.Spec, first); len(c.Ticks) > scheduler.MaxReruns {
+	c.Ticks, err = records[at].Ticks(c.Job.Spec, first)
+	if len(c.Ticks) > scheduler.MaxReruns {
 		c.Ticks = nil
 	}
 	c.Seen = exact(c.Job.AsOf)

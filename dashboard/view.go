@@ -175,7 +175,8 @@ func (v *view) Relative(t time.Time) string {
 
 func (v *view) address(name string, query url.Values, pairs []string) string {
 	for i := 0; i+1 < len(pairs); i += 2 {
-		if query.Set(pairs[i], pairs[i+1]); pairs[i+1] == "" && (pairs[i] != "ns" || v.home == "") {
+		query.Set(pairs[i], pairs[i+1])
+		if pairs[i+1] == "" && (pairs[i] != "ns" || v.home == "") {
 			query.Del(pairs[i])
 		}
 	}
@@ -184,7 +185,8 @@ func (v *view) address(name string, query url.Values, pairs []string) string {
 
 // page returns the rows from offset on, and the offset of the next page, or "".
 func page[T any](rows []T, offset int) (_ []T, next string) {
-	if rows = rows[min(offset, len(rows)):]; len(rows) > pageSize {
+	rows = rows[min(offset, len(rows)):]
+	if len(rows) > pageSize {
 		return rows[:pageSize], strconv.Itoa(offset + pageSize)
 	}
 	return rows, ""

@@ -148,7 +148,8 @@ func (e *Election) Campaign(ctx context.Context) (term context.Context, err erro
 	case term := <-elected:
 		return term, nil
 	case <-c.done:
-		if err = <-result; errors.Is(context.Cause(detached), ErrResigned) {
+		err = <-result
+		if errors.Is(context.Cause(detached), ErrResigned) {
 			err = ErrResigned
 		}
 		return nil, err
@@ -168,7 +169,8 @@ func (e *Election) Resign(ctx context.Context) error {
 	if c == nil {
 		return nil
 	}
-	if c.cancel(ErrResigned); ctx.Value(c) != nil {
+	c.cancel(ErrResigned)
+	if ctx.Value(c) != nil {
 		return nil
 	}
 	select {
@@ -255,7 +257,8 @@ func (e *Election) try(ctx context.Context, c *candidacy, fn func(context.Contex
 		bounded, cancel := context.WithTimeout(ctx, e.locker.TTL())
 		_, err := e.Leader(bounded)
 		cancel()
-		if c.reached = err == nil || errors.Is(err, ErrNoLeader); c.endsOn(err) {
+		c.reached = err == nil || errors.Is(err, ErrNoLeader)
+		if c.endsOn(err) {
 			return false, err
 		}
 	}

@@ -100,7 +100,8 @@ func (c *call) do(ctx context.Context, fn func(context.Context) ([]byte, error))
 func (p *passage) run(ctx context.Context, fn func(context.Context) ([]byte, error), claim func(context.Context) (*row, error)) (value []byte, other *row, err error) {
 	err = p.locked(leases.WithRider(ctx, p.lockKey(), p), func(ctx context.Context) (err error) {
 		if !p.claimed {
-			if other, err = claim(ctx); other != nil || err != nil {
+			other, err = claim(ctx)
+			if other != nil || err != nil {
 				return err
 			}
 			p.noteClaim()
@@ -204,10 +205,12 @@ const ownerGone = "its process died, panicked or was cut off before it stored a 
 // bury reads the row with its lock held. If it is running, its owner has died.
 func (c *call) bury(ctx context.Context) (other *row, err error) {
 	err = c.store.Quick(ctx, func(conn *store.Conn) error {
-		if other, err = readRow(ctx, conn, read, c.key); err != nil || other == nil || other.state != running {
+		other, err = readRow(ctx, conn, read, c.key)
+		if err != nil || other == nil || other.state != running {
 			return err
 		}
-		if err = c.abandon(ctx, conn, other.owner, ownerGone); err == nil {
+		err = c.abandon(ctx, conn, other.owner, ownerGone)
+		if err == nil {
 			other, err = readRow(ctx, conn, read, c.key)
 		}
 		return err

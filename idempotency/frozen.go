@@ -73,7 +73,8 @@ func (c *call) showLife() (stop func()) {
 
 // pastFrozen makes an attempt, and another if a frozen transaction was in its way.
 func (c *call) pastFrozen(ctx context.Context, try attempt) (value []byte, other *row, err error) {
-	if value, other, err = try(ctx, c); other != uncommitted || err != nil || time.Since(c.looked) < lookGap {
+	value, other, err = try(ctx, c)
+	if other != uncommitted || err != nil || time.Since(c.looked) < lookGap {
 		return value, other, err
 	}
 	c.looked = time.Now()
@@ -140,7 +141,8 @@ func (c *call) findTransaction(ctx context.Context) (found transaction, err erro
 		return found, nil
 	}
 	err = c.store.Quick(ctx, func(conn *store.Conn) error {
-		if found = (transaction{}); d.Has(dialect.LockTable) {
+		found = (transaction{})
+		if d.Has(dialect.LockTable) {
 			return conn.Query(ctx, openTransaction, store.Into(&found.session, &found.overdue), c.lockID(), c.tag())
 		}
 		// The committed read comes second, so a transaction that has just ended is left out.

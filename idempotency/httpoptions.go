@@ -27,7 +27,8 @@ func AllowKeyless() Option {
 // WithMaxRequest sets the largest body that a middleware accepts. The default is 10 MiB.
 func WithMaxRequest(bytes int64) Option {
 	return func(c *config) error {
-		if c.maxRequest = bytes; bytes <= 0 {
+		c.maxRequest = bytes
+		if bytes <= 0 {
 			return fmt.Errorf("request limit %d is not positive", bytes)
 		}
 		return nil

@@ -27,7 +27,8 @@ func (x *exchange) recovery(begin func() bool) Recovery {
 		defer done()
 		happened, err := x.config.recoverHTTP(rec, r, request)
 		_, failure := said.read()
-		if err = cmp.Or(err, failure); err != nil || !happened {
+		err = cmp.Or(err, failure)
+		if err != nil || !happened {
 			return nil, false, err
 		}
 		if err := rec.incomplete(); err != nil {

@@ -31,7 +31,8 @@ func parseKey(values []string) (key string, refusal *Problem) {
 	case len(values) > 1 || len(values[0]) > 4*maxHeaderKey:
 		return "", malformedKey
 	}
-	if key = strings.Trim(values[0], " \t"); quotedKey.MatchString(key) {
+	key = strings.Trim(values[0], " \t")
+	if quotedKey.MatchString(key) {
 		key = unescape.Replace(key[1 : len(key)-1])
 	} else if !bareKey.MatchString(key) {
 		return "", malformedKey
@@ -46,11 +47,13 @@ func parseKey(values []string) (key string, refusal *Problem) {
 // slow client. The key stays empty if there is none and none is needed.
 func (x *exchange) identify() (req Request, refusal *Problem) {
 	if values := x.r.Header.Values(keyHeader); x.config.keyOf == nil && (len(values) > 0 || !x.config.keyless) {
-		if req.Key, refusal = parseKey(values); refusal != nil {
+		req.Key, refusal = parseKey(values)
+		if refusal != nil {
 			return req, refusal
 		}
 	}
-	if refusal = x.readBody(); refusal != nil {
+	refusal = x.readBody()
+	if refusal != nil {
 		return req, refusal
 	}
 	if x.config.keyOf != nil {
@@ -64,7 +67,8 @@ func (x *exchange) identify() (req Request, refusal *Problem) {
 	if req.Key == "" {
 		return req, nil
 	}
-	if x.inspect(func(r *http.Request) { req.Scope = x.scope(r) }); req.Scope == "" {
+	x.inspect(func(r *http.Request) { req.Scope = x.scope(r) })
+	if req.Scope == "" {
 		return req, emptyScope
 	}
 	if x.config.labelOf != nil {

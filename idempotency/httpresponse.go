@@ -68,7 +68,8 @@ func (r *recorder) WriteHeader(status int) {
 
 // Flush takes effect when the response is sent. It states no status.
 func (r *recorder) Flush() {
-	if r.flushed = true; r.streaming && !r.detached {
+	r.flushed = true
+	if r.streaming && !r.detached {
 		_ = http.NewResponseController(r.client).Flush()
 	} else if _, typed := r.sent["Content-Type"]; r.status != 0 && r.written == 0 && !typed {
 		r.sent["Content-Type"] = nil
@@ -83,13 +84,15 @@ func (r *recorder) Write(p []byte) (int, error) {
 	if r.detached {
 		return 0, errLateWrite
 	}
-	if r.WriteHeader(http.StatusOK); len(p) == 0 {
+	r.WriteHeader(http.StatusOK)
+	if len(p) == 0 {
 		return 0, nil
 	}
 	if r.bodyless() {
 		return 0, http.ErrBodyNotAllowed
 	}
-	if r.written += int64(len(p)); r.declared >= 0 && r.written > r.declared {
+	r.written += int64(len(p))
+	if r.declared >= 0 && r.written > r.declared {
 		return 0, http.ErrContentLength
 	}
 	if r.streaming {
@@ -97,7 +100,8 @@ func (r *recorder) Write(p []byte) (int, error) {
 	}
 	n := 0
 	if !r.dropped && r.written <= maxHeldBack {
-		if n, r.failure = r.body.Write(p); r.failure == nil {
+		n, r.failure = r.body.Write(p)
+		if r.failure == nil {
 			return n, nil
 		}
 	}

@@ -104,7 +104,8 @@ func (s *spool) closeFile() {
 	if s.file == nil {
 		return
 	}
-	if s.file.Close(); s.linked {
+	s.file.Close()
+	if s.linked {
 		os.Remove(s.file.Name())
 	}
 	s.file = nil

@@ -76,7 +76,8 @@ func wireForm(status int, header http.Header, body io.Reader, size int64) ([]byt
 // awaitReplay waits for a turn to read a large response. It calls begin, as the
 // queue is not the database's fault.
 func (x *exchange) awaitReplay(begin func() bool) error {
-	if x.replaying.leave(); !begin() {
+	x.replaying.leave()
+	if !begin() {
 		return cmp.Or(x.r.Context().Err(), errSilent)
 	}
 	waiting, stop := context.WithTimeout(x.r.Context(), storingPatience)

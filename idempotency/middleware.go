@@ -85,7 +85,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{handler: h, w: w, r: r, verdict: &verdict{}}
 	defer x.close()
 	req, refusal := x.identify()
-	switch x.keyless = req.Key == ""; {
+	x.keyless = req.Key == ""
+	switch {
 	case refusal != nil:
 		x.refuse(refusal)
 	case x.keyless && unguarded:
@@ -105,7 +106,8 @@ func (x *exchange) close() {
 	}
 	if x.rec != nil {
 		panicking := !x.rec.detached
-		if x.rec.close(); panicking {
+		x.rec.close()
+		if panicking {
 			x.retract() // outer middleware may recover, and finish the response
 		}
 	}

@@ -48,7 +48,8 @@ func (c *config) log() *slog.Logger { return cmp.Or(c.logger, slog.Default()) }
 // kept for 30 days if that is longer, and one whose work is running does not expire.
 func WithRetention(d time.Duration) Option {
 	return func(c *config) error {
-		if c.retention = d; d < time.Millisecond {
+		c.retention = d
+		if d < time.Millisecond {
 			return fmt.Errorf("retention %v is under a millisecond", d)
 		}
 		return nil
@@ -59,7 +60,8 @@ func WithRetention(d time.Duration) Option {
 // counts as in progress: from 1 second to 24 hours, 30 seconds by default.
 func WithTTL(d time.Duration) Option {
 	return func(c *config) error {
-		if c.ttl = d; d < time.Second || d > 24*time.Hour {
+		c.ttl = d
+		if d < time.Second || d > 24*time.Hour {
 			return fmt.Errorf("TTL %v is not between 1s and 24h", d)
 		}
 		return nil

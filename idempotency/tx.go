@@ -85,7 +85,8 @@ func (c *call) inNewTransaction(ctx context.Context, fn func(context.Context, *s
 		returned = err == nil
 		return err
 	}
-	switch err = run.Run(ctx); {
+	err = run.Run(ctx)
+	switch {
 	case errors.Is(err, errDuplicate):
 		return nil, other, nil
 	case err != nil && returned && ctx.Err() == nil:
@@ -127,7 +128,8 @@ func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(cont
 				return nil, other, nil
 			}
 		}
-		if other, err = c.claimIn(ctx, c.store.In(tx)); other != nil || err != nil {
+		other, err = c.claimIn(ctx, c.store.In(tx))
+		if other != nil || err != nil {
 			return nil, other, err
 		}
 		value, err = c.executeIn(ctx, c.store.In(tx), fn)

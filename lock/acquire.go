@@ -46,7 +46,8 @@ func (l *Locker) acquire(ctx context.Context, names []string, scoped bool, opts 
 	a := &attempt{locker: l, config: &lease.config, lease: lease, start: time.Now(), waitLimit: lease.config.wait}
 	waiting, endWait := lease.startSpan(ctx, tracing.LockWait)
 	err = a.run(ctx, waiting)
-	if endWait(err); err != nil {
+	endWait(err)
+	if err != nil {
 		if errors.Is(err, ErrBusy) {
 			err = fmt.Errorf("%w: %s", err, keys.Describe(names))
 		}
@@ -94,7 +95,8 @@ func (a *attempt) run(ctx, waiting context.Context) error {
 	l.mu.Unlock()
 
 	for _, key := range encoded {
-		if err = a.ctx.Err(); err == nil {
+		err = a.ctx.Err()
+		if err == nil {
 			err = a.add(key)
 		}
 		if err != nil {
@@ -152,7 +154,8 @@ func (a *attempt) complete(ctx context.Context) error {
 		return err
 	}
 	for _, u := range lease.uses {
-		if u.expire(lease.since); u.err != nil {
+		u.expire(lease.since)
+		if u.err != nil {
 			return u.err
 		}
 	}

@@ -75,7 +75,8 @@ func (a *attempt) enter(p *place) error {
 	}
 	behindReader := len(g.holders) > 0 && g.holders[0].mode == shared || g.asking != nil && g.asking.mode == shared
 	p.admitted = make(chan error, 1)
-	if p.waiting = g.waiters.PushBack(p); p.queued {
+	p.waiting = g.waiters.PushBack(p)
+	if p.queued {
 		g.withTickets++
 	}
 	l.advance(key, g)
@@ -123,7 +124,8 @@ func (g *gate) admits(p *place) bool {
 }
 
 func (g *gate) ask(p *place) *gate {
-	if g.asking, g.refusal = p, nil; p.follows {
+	g.asking, g.refusal = p, nil
+	if p.follows {
 		g.refusal = ErrBusy
 	}
 	return g
@@ -131,7 +133,8 @@ func (g *gate) ask(p *place) *gate {
 
 func (g *gate) dequeue(p *place) {
 	g.waiters.Remove(p.waiting)
-	if p.waiting = nil; p.queued {
+	p.waiting = nil
+	if p.queued {
 		g.withTickets--
 	}
 	if p.impatient {
@@ -153,7 +156,8 @@ func (l *Locker) advance(key string, g *gate) {
 	}
 	for e := g.waiters.Front(); e != nil && g.impatient > 0 && g.refusal != nil; {
 		p := e.Value.(*place)
-		if e = e.Next(); p.impatient {
+		e = e.Next()
+		if p.impatient {
 			g.dequeue(p)
 			p.admitted <- g.refusal
 		}
@@ -166,7 +170,8 @@ func (l *Locker) advance(key string, g *gate) {
 // refused records why the driver did not grant p's key.
 func (l *Locker) refused(p *place, why error) {
 	g := l.gates[p.key]
-	if g.refusal = why; errors.Is(why, ErrBusy) {
+	g.refusal = why
+	if errors.Is(why, ErrBusy) {
 		l.recent.add(p.key)
 	}
 	l.advance(p.key, g)

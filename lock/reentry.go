@@ -114,7 +114,8 @@ func dropAll(uses []*use) (unused []*hold) {
 }
 
 func (u *use) drop() (last bool) {
-	if u.refs--; u.refs > 0 {
+	u.refs--
+	if u.refs > 0 {
 		return false
 	}
 	if u.outer == nil {

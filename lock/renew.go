@@ -46,7 +46,8 @@ func (l *Locker) sweep() {
 	now := time.Now()
 	groups := map[driver.Group][]*hold{}
 	for h := range l.live {
-		if h.expire(now); h.err != nil {
+		h.expire(now)
+		if h.err != nil {
 			continue
 		}
 		// Those nearly due come along, so leases fall into step.
@@ -92,7 +93,8 @@ func (l *Locker) renew(ctx context.Context, g driver.Group, holds []*hold) {
 		if h.freed {
 			continue
 		}
-		switch h.expire(now); {
+		h.expire(now)
+		switch {
 		case h.err != nil || sent.Before(h.sent): // too late, or overtaken
 		case errs[i] == nil:
 			h.sent, h.due, h.failure = sent, sent.Add(h.interval()), nil

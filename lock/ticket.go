@@ -67,7 +67,8 @@ func (a *attempt) queueOnce(key string) (*ticket, error) {
 	}
 	t, err := a.enqueue(key, a.config.ttl)
 	for err == nil {
-		if err = a.awaitTurn(t, serverWait); !errors.Is(err, ErrBusy) || a.outOfTime() {
+		err = a.awaitTurn(t, serverWait)
+		if !errors.Is(err, ErrBusy) || a.outOfTime() {
 			break
 		}
 		err = nil
@@ -174,7 +175,8 @@ func (a *attempt) holdBackReaders(p *place) {
 		}
 	})
 	p.withdraw = func() {
-		if notice.cancel(nil); !timer.Stop() {
+		notice.cancel(nil)
+		if !timer.Stop() {
 			<-done
 		}
 	}

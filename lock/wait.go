@@ -192,14 +192,16 @@ func (a *attempt) outOfTime() bool { return a.remaining(time.Hour) == 0 }
 
 // noteSilence logs a wait's first unanswered call, so that no caller hangs unseen.
 func (a *attempt) noteSilence(key string, err error) {
-	if a.silences++; a.silences == 1 && !a.outOfTime() {
+	a.silences++
+	if a.silences == 1 && !a.outOfTime() {
 		a.config.log().Warn("sqllock: the database is not answering; still waiting for the lock", "key", key, "error", a.locker.diagnose(err))
 	}
 }
 
 // sleep waits for d, the end of the wait or a signal, whichever is first.
 func (a *attempt) sleep(d time.Duration, signal <-chan struct{}) error {
-	if d = a.remaining(d); d > 0 {
+	d = a.remaining(d)
+	if d > 0 {
 		select {
 		case <-time.After(d):
 		case <-signal:

@@ -91,7 +91,8 @@ func check(ctx context.Context, db *sqldb.DB) (status Status, cleared bool, err 
 		t := &target{ctx: ctx, conn: c, dialect: s.Dialect()}
 		version, dirty, err := t.Version()
 		cleared = t.cleared
-		if status.Version = max(version, 0); dirty {
+		status.Version = max(version, 0)
+		if dirty {
 			status.Version--
 		}
 		return err

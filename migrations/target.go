@@ -98,7 +98,8 @@ func (t *target) Run(migration io.Reader) error {
 // Version trusts the recorded version only where what exists cannot tell: if it
 // is a newer build's, or another tool has left it dirty.
 func (t *target) Version() (version int, dirty bool, err error) {
-	if t.existing, err = inventory.Take(t.ctx, t.conn, t.dialect); err == nil && slices.Contains(t.existing, "sqllock_migrations") {
+	t.existing, err = inventory.Take(t.ctx, t.conn, t.dialect)
+	if err == nil && slices.Contains(t.existing, "sqllock_migrations") {
 		err = t.conn.Query(t.ctx, readVersion, store.Into(&version, &dirty))
 		t.cleared = version == 0
 	}

@@ -64,7 +64,8 @@ func (a *announced) replace(row string, with []registration) (changed []string) 
 		was[name] = a.inForce(name)
 	}
 	for _, name := range a.names[row] {
-		if delete(a.byJob[name], row); len(a.byJob[name]) == 0 {
+		delete(a.byJob[name], row)
+		if len(a.byJob[name]) == 0 {
 			delete(a.byJob, name)
 		}
 	}
@@ -75,7 +76,8 @@ func (a *announced) replace(row string, with []registration) (changed []string) 
 		}
 		a.byJob[name][row] = reg
 	}
-	if a.names[row] = names; len(names) == 0 {
+	a.names[row] = names
+	if len(names) == 0 {
 		delete(a.names, row)
 	}
 	maps.DeleteFunc(was, func(name, spec string) bool { return a.inForce(name) == spec })

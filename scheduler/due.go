@@ -74,7 +74,8 @@ func (s *scan) restart() { *s = scan{query: s.query} }
 
 func (s *scan) expect(due bool, now int64) {
 	s.wanted, s.safe = s.wanted || due, max(now-commitLag.Microseconds(), 0)
-	if s.floor = min(s.floor, s.safe); !s.wanted && !s.active { // the clock may have been set back
+	s.floor = min(s.floor, s.safe)
+	if !s.wanted && !s.active { // the clock may have been set back
 		s.floor = s.safe
 	}
 }
@@ -148,7 +149,8 @@ func (l *loop) advance(ctx context.Context, line *line, s *scan) error {
 	for _, r := range rows {
 		j := l.resolve(string(r.key), string(r.kind))
 		if j != nil && j.transactional == line.transactional {
-			if s.nextFloor = min(s.nextFloor, r.due); l.mayTry(j.key) {
+			s.nextFloor = min(s.nextFloor, r.due)
+			if l.mayTry(j.key) {
 				candidates = append(candidates, j)
 			}
 		}
@@ -219,7 +221,8 @@ func (l *loop) execute(line *line, j *job) {
 	l.crew.Go(func() {
 		err := x.run()
 		l.mu.Lock()
-		if release(); x.ran {
+		release()
+		if x.ran {
 			t.notBefore = time.Now()
 			t.backoff.Reset()
 			line.backoff.Reset()

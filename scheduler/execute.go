@@ -194,7 +194,8 @@ func (x *execution) skipTicks(ctx context.Context, st *state) {
 		}
 		bounded, cancel := context.WithTimeout(ctx, x.ledger.patience())
 		fresh, err := x.ledger.update(bounded, change{key: x.job.key, apply: apply})
-		if cancel(); err == nil { // or else a later tick's turn makes up for it
+		cancel()
+		if err == nil { // or else a later tick's turn makes up for it
 			st, read = fresh, time.Now()
 			x.observe(st)
 		}

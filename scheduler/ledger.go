@@ -152,7 +152,8 @@ func (l *ledger) transact(ctx context.Context, c *store.Conn, changes []*change)
 		if change.caller.Err() != nil {
 			st = nil // it could land after the caller's next change
 		}
-		if change.result = st; st == nil {
+		change.result = st
+		if st == nil {
 			continue
 		}
 		st.now, touched = now, append(touched, st)
@@ -307,7 +308,8 @@ func (l *ledger) create(ctx context.Context, c *store.Conn, absent []*change) (u
 	if err := writeStates(ctx, c, createJobs, fresh); err != nil || len(fromStored) == 0 {
 		return unknown, err
 	}
-	if schedules, err = readStored(ctx, c, storedOf, fromStored); err == nil && len(schedules) < len(fromStored) {
+	schedules, err = readStored(ctx, c, storedOf, fromStored)
+	if err == nil && len(schedules) < len(fromStored) {
 		err = errTryAgain
 	}
 	return unknown, err

@@ -59,7 +59,8 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	}
 	s.mu.Lock()
 	already := s.running
-	if s.running, s.hasRun = true, true; !already {
+	s.running, s.hasRun = true, true
+	if !already {
 		for key := range s.jobs {
 			s.unsettled[key] = struct{}{}
 		}

@@ -36,7 +36,8 @@ func (c *config) log() *slog.Logger {
 // less one, or 10 connections if it has no limit. A tick that finds no worker waits for one.
 func WithWorkers(n int) Option {
 	return func(c *config) error {
-		if c.workers = n; n < 1 {
+		c.workers = n
+		if n < 1 {
 			return fmt.Errorf("%d workers could run nothing", n)
 		}
 		return nil
@@ -47,7 +48,8 @@ func WithWorkers(n int) Option {
 // wrapped job's call, has ended, before their own contexts are cancelled. The default is 30 seconds.
 func WithGrace(d time.Duration) Option {
 	return func(c *config) error {
-		if c.grace = d; d < 0 {
+		c.grace = d
+		if d < 0 {
 			return fmt.Errorf("grace period %v is negative", d)
 		}
 		return pause.CheckUnit("the grace period", d)
@@ -57,7 +59,8 @@ func WithGrace(d time.Duration) Option {
 // WithHistory sets how long records are kept. The default is 30 days.
 func WithHistory(d time.Duration) Option {
 	return func(c *config) error {
-		if c.history = d; d <= 0 {
+		c.history = d
+		if d <= 0 {
 			return fmt.Errorf("history period %v is not positive", d)
 		}
 		return nil
@@ -92,7 +95,8 @@ type JobOption func(*job) error
 // until its function returns.
 func WithTimeout(d time.Duration) JobOption {
 	return func(j *job) error {
-		if j.timeout = d; d <= 0 {
+		j.timeout = d
+		if d <= 0 {
 			return fmt.Errorf("timeout %v is not positive", d)
 		}
 		return pause.CheckUnit("the timeout", d)
@@ -129,7 +133,8 @@ const maxCatchUp = 10_000
 // n is at most 10,000.
 func WithCatchUp(n int, within time.Duration) JobOption {
 	return func(j *job) error {
-		if j.catchUp, j.window = n, within; n < 1 || n > maxCatchUp || within != 0 && within < time.Second {
+		j.catchUp, j.window = n, within
+		if n < 1 || n > maxCatchUp || within != 0 && within < time.Second {
 			return fmt.Errorf("catch-up of %d ticks within %v: want 1 to %d ticks, within a second or more", n, within, maxCatchUp)
 		}
 		return nil

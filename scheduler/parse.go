@@ -92,7 +92,8 @@ func cutZone(spec string) (zone *time.Location, body string, err error) {
 			fields = fields[1:]
 		}
 	}
-	if body = strings.ToLower(strings.Join(fields, " ")); strings.Contains(body, "=") {
+	body = strings.ToLower(strings.Join(fields, " "))
+	if strings.Contains(body, "=") {
 		return nil, "", errors.New("only CRON_TZ may be set, once, at the start")
 	}
 	return zone, body, nil

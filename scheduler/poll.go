@@ -85,7 +85,8 @@ func (l *loop) followRegistrations(ctx context.Context, c *store.Conn, fingerpri
 	}
 	changed, err := l.refresh(ctx, c, l.namespace, l.clock)
 	l.unsettle(column[[]string](changed, l.jobKey)...)
-	if l.seen = fingerprint; err != nil || wrote {
+	l.seen = fingerprint
+	if err != nil || wrote {
 		l.seen = ""
 	}
 	return err

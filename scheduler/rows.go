@@ -55,7 +55,8 @@ func (s *specs) read(spec string) (Schedule, error) {
 		if s.parsed == nil || len(s.parsed) > 100_000 {
 			s.parsed = map[string]parsed{}
 		}
-		if p.schedule, p.err = parseStored(spec); p.err != nil {
+		p.schedule, p.err = parseStored(spec)
+		if p.err != nil {
 			p = parsed{err: fmt.Errorf("its spec %.200q: %w", spec, p.err)}
 		}
 		s.parsed[spec] = p

@@ -54,7 +54,8 @@ func (s Schedule) Next(t time.Time) time.Time {
 func (s Schedule) period(t time.Time) (offset time.Duration, end time.Time) {
 	t = t.In(s.zone)
 	_, seconds := t.Zone()
-	if _, end = t.ZoneBounds(); !end.IsZero() && !end.After(t) {
+	_, end = t.ZoneBounds()
+	if !end.IsZero() && !end.After(t) {
 		end = t.Truncate(time.Hour).Add(time.Hour) // past its table, Go ends a leap year a day early
 	}
 	return time.Duration(seconds) * time.Second, end

@@ -159,7 +159,8 @@ func (s *Scheduler) add(j *job, spec string, opts []JobOption) (_ *job, err erro
 		return nil, fmt.Errorf("sqllock: job %q has already been added", j.name)
 	}
 	s.announce(j.name)
-	if s.jobs[j.key] = j; !j.wrapped {
+	s.jobs[j.key] = j
+	if !j.wrapped {
 		s.list(j)
 		s.unsettleLocked(j.key)
 		s.learned(j)

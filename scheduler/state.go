@@ -40,7 +40,8 @@ func (st *state) write(e *entry) *entry {
 	if !slices.Contains(st.written, e) {
 		st.written = append(st.written, e)
 	}
-	if st.open = slices.DeleteFunc(st.open, func(other *entry) bool { return other == e }); e.open() {
+	st.open = slices.DeleteFunc(st.open, func(other *entry) bool { return other == e })
+	if e.open() {
 		st.open = append(st.open, e)
 	}
 	return e
@@ -202,7 +203,8 @@ func (st *state) claim(j *job, owner, lockName string, limit time.Time) *entry {
 	}
 	e := st.firstPending()
 	if e == nil || e.Start.After(st.now) {
-		if e = st.claimTick(j, limit); e == nil {
+		e = st.claimTick(j, limit)
+		if e == nil {
 			return nil
 		}
 	}

@@ -86,7 +86,8 @@ func (s *stepper) fire(ctx context.Context, name string) (tick time.Time, err er
 		return tick, err
 	}
 	st, err := s.ledger.update(ctx, change{key: s.jobKey(name), apply: func(st *state) {
-		if tick = (time.Time{}); s.jobFor(st) != nil && !st.paused && !st.removed() {
+		tick = (time.Time{})
+		if s.jobFor(st) != nil && !st.paused && !st.removed() {
 			tick = st.bringForward()
 		}
 	}})
@@ -103,7 +104,8 @@ func (s *stepper) fire(ctx context.Context, name string) (tick time.Time, err er
 func (s *stepper) adoptNew(ctx context.Context, added []*job) error {
 	adopted := map[*job]bool{}
 	for _, j := range added {
-		if adopted[j] = true; j.wrapped || s.adopted[j] {
+		adopted[j] = true
+		if j.wrapped || s.adopted[j] {
 			continue
 		}
 		adopt := func(st *state) {
@@ -170,7 +172,8 @@ func (s *stepper) execute(ctx context.Context, j *job) error {
 	}
 	switch err := x.run(); {
 	case errors.Is(err, lock.ErrBusy):
-		if s.busySince = cmp.Or(s.busySince, time.Now()); time.Since(s.busySince) > s.ledger.patience() {
+		s.busySince = cmp.Or(s.busySince, time.Now())
+		if time.Since(s.busySince) > s.ledger.patience() {
 			s.busySince = time.Time{}
 			return fmt.Errorf("job %q is due, but something else keeps its lock: %w", j.name, err)
 		}

@@ -130,7 +130,8 @@ func (l *loop) settle(s *settlement) {
 		j.settledSpec = schedule.String()
 		l.crew.Go(func() { l.adopt(j, schedule, seen) })
 	}
-	if s.keys = nil; len(l.unsettled) > 0 {
+	s.keys = nil
+	if len(l.unsettled) > 0 {
 		l.lookBy(time.Now())
 	}
 }
@@ -155,7 +156,8 @@ func (l *loop) adopt(j *job, s Schedule, seen string) {
 	}
 	l.mu.Lock()
 	delete(l.upkeep.settling, j.key)
-	if l.lookBy(time.Now()); err != nil || st.over() || st.spec != s.String() {
+	l.lookBy(time.Now())
+	if err != nil || st.over() || st.spec != s.String() {
 		l.unsettleLocked(j.key)
 	}
 	l.mu.Unlock()
@@ -171,7 +173,8 @@ func (l *loop) audit() {
 	if len(l.pages) == 0 || time.Since(u.lastAudit) < auditInterval {
 		return
 	}
-	if u.lastAudit = time.Now(); u.auditPage >= len(l.pages) {
+	u.lastAudit = time.Now()
+	if u.auditPage >= len(l.pages) {
 		u.auditPage = 0
 	}
 	for _, j := range l.pages[u.auditPage].jobs {

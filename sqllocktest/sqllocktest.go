@@ -67,7 +67,8 @@ func (db *DB) prepare() (err error) {
 	if err := migrations.Up(db.t.Context(), db.Handle); err != nil {
 		return err
 	}
-	if db.Locker, err = lock.New(uniquekey.New(db.Handle)); err == nil {
+	db.Locker, err = lock.New(uniquekey.New(db.Handle))
+	if err == nil {
 		db.closeAtEnd(db.Locker.Close)
 	}
 	return err

@@ -251,7 +251,8 @@ func (q *Queue) split(rows []insertion) (statements [][]insertion) {
 		for i, r := range chunk {
 			size := r.size()
 			n := i + 1 - from // a list is padded with its last row
-			if bytes += size; n > 1 && bytes+size*(stmt.Padded(n)-n) > q.statementBytes() {
+			bytes += size
+			if n > 1 && bytes+size*(stmt.Padded(n)-n) > q.statementBytes() {
 				statements, from, bytes = append(statements, chunk[from:i]), i, size
 			}
 		}

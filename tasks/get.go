@@ -78,7 +78,8 @@ func (q *Queue) Search(ctx context.Context, kind, text string, limit int) (found
 	complete = true
 	if err == nil && len(found) == 0 {
 		var similar []Info
-		if similar, complete, err = q.keysContaining(ctx, kind, keys.NewSearch(text)); err == nil {
+		similar, complete, err = q.keysContaining(ctx, kind, keys.NewSearch(text))
+		if err == nil {
 			found, err = q.getEach(ctx, similar, limit+1)
 		}
 	}

@@ -40,7 +40,8 @@ func checkDuration(what string, d time.Duration) error {
 // connections if it has no limit.
 func WithWorkers(n int) Option {
 	return func(c *config) error {
-		if c.workers = n; n < 1 {
+		c.workers = n
+		if n < 1 {
 			return fmt.Errorf("%d workers could run nothing", n)
 		}
 		return nil
@@ -51,7 +52,8 @@ func WithWorkers(n int) Option {
 // before their own contexts are cancelled. The default is 30 seconds.
 func WithGrace(d time.Duration) Option {
 	return func(c *config) error {
-		if c.grace = d; d == 0 {
+		c.grace = d
+		if d == 0 {
 			return nil
 		}
 		return checkDuration("the grace period", d)
@@ -122,7 +124,8 @@ func WithTimeout(d time.Duration) HandlerOption {
 // take about five hours.
 func WithRetries(n int, backoff time.Duration) HandlerOption {
 	return func(h *handler) error {
-		if h.retries = (work.Retries{Max: n, Backoff: backoff}); n < 0 || backoff < 0 {
+		h.retries = (work.Retries{Max: n, Backoff: backoff})
+		if n < 0 || backoff < 0 {
 			return fmt.Errorf("%d retries after %v: neither may be negative", n, backoff)
 		}
 		return pause.CheckUnit("the back-off", backoff)
@@ -133,7 +136,8 @@ func WithRetries(n int, backoff time.Duration) HandlerOption {
 // together. Give every instance the same limit.
 func WithClusterLimit(n int) HandlerOption {
 	return func(h *handler) error {
-		if h.limit = n; n < 1 {
+		h.limit = n
+		if n < 1 {
 			return fmt.Errorf("a cluster limit of %d could run nothing", n)
 		}
 		return nil
@@ -184,7 +188,8 @@ func At(t time.Time) EnqueueOption {
 		if t.Year() > 9999 {
 			return fmt.Errorf("the time %v is past the year 9999", t)
 		}
-		if into.at = 0; t.After(time.Unix(0, 0)) {
+		into.at = 0
+		if t.After(time.Unix(0, 0)) {
 			into.at = t.UnixMicro()
 		}
 		return nil
@@ -195,7 +200,8 @@ func At(t time.Time) EnqueueOption {
 // maxWait after the first.
 func Debounce(quiet, maxWait time.Duration) EnqueueOption {
 	return func(t *timing) error {
-		if t.terms.Quiet, t.terms.MaxWait = quiet.Microseconds(), maxWait.Microseconds(); maxWait < quiet {
+		t.terms.Quiet, t.terms.MaxWait = quiet.Microseconds(), maxWait.Microseconds()
+		if maxWait < quiet {
 			return fmt.Errorf("the longest wait of Debounce, %v, is under its quiet time of %v", maxWait, quiet)
 		}
 		return checkDuration("the quiet time", quiet)

@@ -52,14 +52,16 @@ func (p *poller) now() int64 { return p.clock + time.Since(p.clocked).Microsecon
 
 // expectMore has the next polls come quickly.
 func (p *poller) expectMore() {
-	if p.gap = pollGap; time.Until(p.pollAt) > pollGap {
+	p.gap = pollGap
+	if time.Until(p.pollAt) > pollGap {
 		p.pollAt = time.Now().Add(pollGap)
 	}
 }
 
 // pollSoon polls at once, unless the last poll was just now.
 func (p *poller) pollSoon() {
-	if p.gap = pollGap; p.pollAt.Sub(p.polled) > pollGap {
+	p.gap = pollGap
+	if p.pollAt.Sub(p.polled) > pollGap {
 		p.pollAt = p.polled.Add(pollGap)
 	}
 }

@@ -83,7 +83,8 @@ type use struct {
 func share(limit int, mine use, others []use) int {
 	free, hungry, idle := limit-mine.running, 1, 0
 	for _, o := range others {
-		if free -= o.running; o.wanted > 0 {
+		free -= o.running
+		if o.wanted > 0 {
 			hungry++
 		} else if o.running == 0 {
 			idle++

@@ -214,7 +214,8 @@ func (s *state) enqueue(r request, now int64) {
 	if r.Throttle > 0 {
 		asked.Due, asked.Deadline = max(asked.Due, s.NotBefore), max(asked.Deadline, s.NotBefore)
 	}
-	if s.Next = asked.merged(s.Next); r.Quiet > 0 {
+	s.Next = asked.merged(s.Next)
+	if r.Quiet > 0 {
 		s.Next.Due = min(asked.Due, s.Next.Deadline)
 	}
 	if s.phase() != running {

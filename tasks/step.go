@@ -30,7 +30,8 @@ func (q *Queue) step(ctx context.Context) (next time.Time, err error) {
 	first := int64(never)
 	for _, n := range lanesOf(l.all) {
 		if n.requested || l.firstDue(n) <= l.clock {
-			if err = l.serve(ctx, n); err != nil || n.progressed {
+			err = l.serve(ctx, n)
+			if err != nil || n.progressed {
 				first = l.clock
 				break
 			}

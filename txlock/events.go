@@ -87,7 +87,8 @@ func (w *watch) returned(err error) {
 	}
 	if failed := w.event; !w.granted {
 		kind := lock.Failed
-		if failed.Err = err; errors.Is(err, lock.ErrBusy) {
+		failed.Err = err
+		if errors.Is(err, lock.ErrBusy) {
 			kind = lock.Busy
 		}
 		w.emit(failed, kind, w.asked)

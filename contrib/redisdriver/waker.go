@@ -36,7 +36,8 @@ func (w *waker) listen(key string) (released <-chan struct{}, stop func()) {
 	return signal, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if delete(w.waiters[key], signal); len(w.waiters[key]) == 0 {
+		delete(w.waiters[key], signal)
+		if len(w.waiters[key]) == 0 {
 			delete(w.waiters, key)
 			poke(w.changed...)
 		}

@@ -43,7 +43,8 @@ func (n *node) create(ctx context.Context) (err error) {
 		n.path, err = s.Create(n.folder+"/"+n.id+"_"+mode+"_", nil, zk.FlagEphemeralSequential, anyone)
 		if errors.Is(err, zk.ErrNoNode) {
 			// The server deletes a container that a dead holder has left empty.
-			if _, err = s.CreateContainer(n.folder, nil, zk.FlagContainer, anyone); errors.Is(err, zk.ErrNoNode) {
+			_, err = s.CreateContainer(n.folder, nil, zk.FlagContainer, anyone)
+			if errors.Is(err, zk.ErrNoNode) {
 				_, err = s.Create(n.client.root, nil, zk.FlagPersistent, anyone)
 			}
 			if err == nil || errors.Is(err, zk.ErrNodeExists) {
@@ -51,7 +52,8 @@ func (n *node) create(ctx context.Context) (err error) {
 			}
 		}
 		if unanswered(err) {
-			if err = n.find(); err == nil && n.path == "" {
+			err = n.find()
+			if err == nil && n.path == "" {
 				continue
 			}
 		}

@@ -124,7 +124,8 @@ func (h *handshake) SetReadDeadline(t time.Time) error {
 func (h *handshake) Read(p []byte) (int, error) {
 	n, err := h.Conn.Read(p)
 	if len(h.head) < 12 {
-		if h.head = append(h.head, p[:n]...); len(h.head) >= 12 {
+		h.head = append(h.head, p[:n]...)
+		if len(h.head) >= 12 {
 			if timeout := binary.BigEndian.Uint32(h.head[8:]); timeout > 0 { // zero refuses an expired session
 				h.granted.Store(int64(timeout))
 			}

@@ -118,7 +118,8 @@ func (c *client) place(ctx context.Context, r driver.Request, kind string, then 
 	})
 	if err != nil {
 		c.background(func() {
-			if <-placed; n.id != "" {
+			<-placed
+			if n.id != "" {
 				n.discard()
 			}
 		})

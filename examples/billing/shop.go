@@ -73,7 +73,8 @@ func (s shop) topUp(ctx context.Context, user string, cents int64) (balance int6
 		if err := tx.QueryRowContext(ctx, "SELECT coalesce(sum(cents), 0) FROM entries WHERE wallet = $1", user).Scan(&balance); err != nil {
 			return err
 		}
-		if balance += cents; balance < 0 {
+		balance += cents
+		if balance < 0 {
 			return errNoFunds
 		}
 		_, err := tx.ExecContext(ctx, "INSERT INTO entries (wallet, cents) VALUES ($1, $2)", user, cents)

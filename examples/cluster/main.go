@@ -36,7 +36,8 @@ func main() {
 	flag.Parse()
 
 	var err error
-	if s.job = os.Getenv("CLUSTER_JOB"); s.job != "" {
+	s.job = os.Getenv("CLUSTER_JOB")
+	if s.job != "" {
 		s.db = os.Getenv("CLUSTER_DB")
 		err = work(s)
 	} else {

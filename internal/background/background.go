@@ -43,7 +43,8 @@ func (g *Group) Go(fn func(ctx context.Context)) {
 func (g *Group) done() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.running--; g.running == 0 && g.idle != nil {
+	g.running--
+	if g.running == 0 && g.idle != nil {
 		close(g.idle)
 		g.idle = nil
 	}

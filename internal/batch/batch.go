@@ -77,7 +77,8 @@ func Answer[T any](calls []*Call[T], err error) {
 func (b *Batcher[T]) Do(ctx context.Context, item T) error {
 	c := &Call[T]{Item: item, b: b, answer: make(chan error, 1)}
 	var ok bool
-	if c.deadline, ok = ctx.Deadline(); !ok {
+	c.deadline, ok = ctx.Deadline()
+	if !ok {
 		c.deadline = time.Now().Add(patience)
 	}
 
@@ -127,7 +128,8 @@ func (b *Batcher[T]) runAlone(caller context.Context, c *Call[T]) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.leader == id {
-		if b.leader = 0; len(b.queue) > 0 {
+		b.leader = 0
+		if len(b.queue) > 0 {
 			b.lead()
 		}
 	}

@@ -117,7 +117,8 @@ func (s *Set[C]) fail(err error, match func(*waiter[C]) bool) {
 // connect also returns why a connection of our own was refused.
 func (s *Set[C]) connect(ctx context.Context, poolFirst, mayBorrow bool) (slot *Slot[C], refusal, err error) {
 	if poolFirst {
-		if slot, err = s.from(ctx, standIn); !errors.Is(err, errTimedOut) {
+		slot, err = s.from(ctx, standIn)
+		if !errors.Is(err, errTimedOut) {
 			return slot, nil, err
 		}
 	}
@@ -144,7 +145,8 @@ func (s *Set[C]) from(ctx context.Context, o origin) (*Slot[C], error) {
 	}
 	slot := &Slot[C]{Conn: conn, origin: o, idleSince: time.Now()}
 	var lifetime time.Duration
-	if lifetime, slot.maxIdle = s.pool.Lifetimes(); lifetime > 0 {
+	lifetime, slot.maxIdle = s.pool.Lifetimes()
+	if lifetime > 0 {
 		slot.Expires = slot.idleSince.Add(lifetime)
 	}
 	return slot, nil

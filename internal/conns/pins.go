@@ -157,7 +157,8 @@ func (p *Pins) checkStuck() error {
 	if size == 0 || inUse < size || now.Sub(p.lastStuck) > Starvation/2 {
 		p.stuckSince = now
 	}
-	if p.lastStuck = now; now.Sub(p.stuckSince) < Starvation {
+	p.lastStuck = now
+	if now.Sub(p.stuckSince) < Starvation {
 		return nil
 	}
 	return fmt.Errorf("%w: all %d of its connections, and the %d that locks may take, have been in use for %v; enlarge it, or use uniquekey",

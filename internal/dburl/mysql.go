@@ -120,7 +120,8 @@ func mysqlConfig(l link) (config *mysql.Config, sent []string, err error) {
 		switch {
 		case alone != nil && len(alone.Params) == 0: // the driver's own
 			if p.name == "charset" || p.name == "collation" {
-				if sent = append(sent, p.name); !charsetNames.MatchString(p.value) {
+				sent = append(sent, p.name)
+				if !charsetNames.MatchString(p.value) {
 					return nil, nil, p.want("a name, without quotes or spaces")
 				}
 			}
@@ -171,7 +172,8 @@ func readMySQLClientParam(config *mysql.Config, p param, jdbc bool) (taken bool,
 	case "socket", "unix_socket", "socketpath", "localsocket":
 		config.Net, config.Addr = "unix", strings.Trim(p.value, "()") // Prisma allows the brackets
 	case "host":
-		if config.Net, config.Addr = "tcp", net.JoinHostPort(p.value, cmp.Or(port, "3306")); strings.HasPrefix(p.value, "/") {
+		config.Net, config.Addr = "tcp", net.JoinHostPort(p.value, cmp.Or(port, "3306"))
+		if strings.HasPrefix(p.value, "/") {
 			config.Net, config.Addr = "unix", p.value
 		}
 	case "port":
@@ -185,7 +187,8 @@ func readMySQLClientParam(config *mysql.Config, p param, jdbc bool) (taken bool,
 		if numberErr != nil {
 			return true, p.want("a whole number")
 		}
-		if config.Timeout = time.Duration(number) * time.Second; jdbc || p.name == "connectTimeout" {
+		config.Timeout = time.Duration(number) * time.Second
+		if jdbc || p.name == "connectTimeout" {
 			config.Timeout /= 1000
 		}
 	case "timeout": // without a unit it is Rails's, for SQLite

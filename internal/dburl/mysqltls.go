@@ -49,7 +49,8 @@ type mysqlTLS struct {
 }
 
 func (m *mysqlTLS) state(p param, level tlsLevel) {
-	if m.level = max(m.level, level); level == tlsOff {
+	m.level = max(m.level, level)
+	if level == tlsOff {
 		m.off = p
 	} else if level >= tlsRequired {
 		m.asker, m.strict = p, m.strict || p.name != "tls"
@@ -64,11 +65,13 @@ func (m *mysqlTLS) read(p param) (taken bool, err error) {
 	mode := tlsModes[param{name: p.value}.key()]
 	switch p.key() {
 	case "ssl_mode", "sslmode":
-		if m.state(p, mode); mode == tlsUnset {
+		m.state(p, mode)
+		if mode == tlsUnset {
 			err = p.want("DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY")
 		}
 	case "tls":
-		if m.state(p, mode); mode == tlsUnset && p.value != "" {
+		m.state(p, mode)
+		if mode == tlsUnset && p.value != "" {
 			m.custom = p
 		}
 	case "sslaccept":
@@ -82,7 +85,8 @@ func (m *mysqlTLS) read(p param) (taken bool, err error) {
 			err = p.want("strict or accept_invalid_certs")
 		}
 	case "ssl_ca", "sslca", "x_tls_ca", "serversslcert":
-		if m.ca = p; p.value != "" && (p.name == "ssl-ca" || p.name == "sslca") { // MySQL's own client leaves out the host
+		m.ca = p
+		if p.value != "" && (p.name == "ssl-ca" || p.name == "sslca") { // MySQL's own client leaves out the host
 			m.imply(p, tlsVerifyCA)
 		} else if p.value != "" {
 			m.imply(p, tlsVerifyHost)
@@ -99,7 +103,8 @@ func (m *mysqlTLS) read(p param) (taken bool, err error) {
 			}
 			m.minVersion, m.maxVersion = min(cmp.Or(m.minVersion, version), version), max(m.maxVersion, version)
 		}
-		if m.level = max(m.level, tlsPreferred); m.maxVersion < tls.VersionTLS12 {
+		m.level = max(m.level, tlsPreferred)
+		if m.maxVersion < tls.VersionTLS12 {
 			err = p.want("TLSv1.2 or TLSv1.3")
 		}
 	default:
@@ -137,11 +142,13 @@ func (m *mysqlTLS) readSwitch(p param) (taken bool, err error) {
 			m.imply(p, tlsRequired)
 		}
 	case "verifyservercertificate", "ssl_verify_cert":
-		if m.anyCert = m.anyCert || !on; on {
+		m.anyCert = m.anyCert || !on
+		if on {
 			m.state(p, tlsVerifyCA)
 		}
 	case "ssl_verify_identity", "ssl_check_hostname", "sslverify":
-		if m.anyHost = m.anyHost || !on; on {
+		m.anyHost = m.anyHost || !on
+		if on {
 			m.state(p, tlsVerifyHost)
 		}
 	case "x_tls_insecure_skip_verify", "trustservercertificate":
@@ -209,7 +216,8 @@ func (m *mysqlTLS) apply(config *mysql.Config) error {
 	}
 	if m.ca.value != "" {
 		pem, _ := os.ReadFile(m.ca.value)
-		if c.RootCAs = x509.NewCertPool(); !c.RootCAs.AppendCertsFromPEM(pem) {
+		c.RootCAs = x509.NewCertPool()
+		if !c.RootCAs.AppendCertsFromPEM(pem) {
 			return m.ca.want("a readable file of certificates in PEM")
 		}
 	}

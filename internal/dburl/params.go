@@ -147,7 +147,8 @@ func blame(names []string, message string) (blamed []string) {
 	words := strings.FieldsFunc(strings.ToLower(message), func(r rune) bool { return strings.ContainsRune(` "':`, r) })
 	var all []string
 	for _, name := range slices.Sorted(slices.Values(names)) {
-		if all = append(all, `"`+name+`"`); slices.Contains(words, strings.ToLower(name)) {
+		all = append(all, `"`+name+`"`)
+		if slices.Contains(words, strings.ToLower(name)) {
 			blamed = append(blamed, `"`+name+`"`)
 		}
 	}

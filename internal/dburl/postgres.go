@@ -103,7 +103,8 @@ func libpqURL(l link) (string, error) {
 		if !slices.Contains([]string{"any", "primary", "master", "preferPrimary"}, kind) {
 			return "", param{name: "targetServerType"}.want("primary or any, as locks need the primary")
 		}
-		if delete(values, "targetServerType"); kind != "any" {
+		delete(values, "targetServerType")
+		if kind != "any" {
 			values["target_session_attrs"] = "primary"
 		}
 	}
@@ -197,7 +198,8 @@ func translateTLS(values map[string]string, jdbc bool) error {
 	// To Prisma, sslcert is the server's CA. A client's certificate comes with a key.
 	if values["sslcert"] != "" && values["sslrootcert"] == "" && values["sslkey"] == "" && (prisma || !hasDefaultKey()) {
 		p, _ := take("sslcert")
-		if raise(p, "require"); accept.value != "accept_invalid_certs" {
+		raise(p, "require")
+		if accept.value != "accept_invalid_certs" {
 			values["sslrootcert"] = p.value
 		}
 	}

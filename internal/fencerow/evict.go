@@ -71,7 +71,8 @@ func evict(ctx context.Context, s *store.Store, k row, which *stmt.Statement) (r
 			return err
 		}
 		for _, id := range sessions {
-			if err = c.EndSession(ctx, id); err == nil {
+			err = c.EndSession(ctx, id)
+			if err == nil {
 				s.Logger().Warn("sqllock: ended the session of a former holder that blocked the guard", "key", k.Name, "session", id)
 			} else if still, _ := formerHolders(ctx, c, s.Dialect(), k, which); store.Is(err, store.Rejected) && slices.Contains(still, id) {
 				refusal = fmt.Errorf("sqllock: database session %d, of a former holder, has blocked the guard for %v and could not be ended: %w", id, k.TTL, err)

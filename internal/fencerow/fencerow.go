@@ -189,13 +189,15 @@ func (t Tx) shareRow(ctx context.Context, k row) (err error) {
 	keyTag, ownerTag := k.tags()
 	t.createRow(ctx, name)
 	if t.Store.Dialect().Has(dialect.DirtyReads) {
-		if _, err = t.Exec(ctx, writeLabelled, []byte(keys.Child(k.Name, keys.Reader, k.ID)), k.ID, keyTag, ownerTag); err == nil {
+		_, err = t.Exec(ctx, writeLabelled, []byte(keys.Child(k.Name, keys.Reader, k.ID)), k.ID, keyTag, ownerTag)
+		if err == nil {
 			_, err = t.Exec(ctx, share, name)
 		}
 		return err
 	}
 	for locked := (store.Result{}); locked.Rows == 0 && err == nil; { // again if it is reaped in between
-		if _, err = t.Exec(ctx, ensure, name, keyTag, ownerTag); err == nil {
+		_, err = t.Exec(ctx, ensure, name, keyTag, ownerTag)
+		if err == nil {
 			locked, err = t.Exec(ctx, share, name)
 		}
 	}

@@ -92,7 +92,8 @@ func (g *group[T]) enqueue(h *hook[T], e event[T]) (dropped int) {
 	defer g.mu.Unlock()
 	_, busy := g.busy[h]
 	if len(h.queue) >= maxQueued || !busy && h.forCall && len(g.busy) >= maxBusy {
-		if g.dropped++; time.Since(g.dropLogged) < dropLogGap {
+		g.dropped++
+		if time.Since(g.dropLogged) < dropLogGap {
 			return 0
 		}
 		g.dropLogged = time.Now()

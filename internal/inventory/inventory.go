@@ -75,7 +75,8 @@ func (inv Inventory) Version(migrations fs.FS, d dialect.Dialect) (version int, 
 	names, _ := fs.Glob(migrations, d.String()+"/*.up.sql") // embedded, and sorted
 	for _, name := range names {
 		text, _ := fs.ReadFile(migrations, name)
-		if missing = append(missing, inv.Lacks(string(text))...); len(missing) == 0 {
+		missing = append(missing, inv.Lacks(string(text))...)
+		if len(missing) == 0 {
 			number, _, _ := strings.Cut(strings.TrimPrefix(name, d.String()+"/"), "_")
 			version, _ = strconv.Atoi(number)
 		}

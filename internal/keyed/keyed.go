@@ -64,7 +64,8 @@ func (m *Mutex[K]) join(key K) *queue {
 func (m *Mutex[K]) leave(key K, q *queue) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if q.callers--; q.callers == 0 {
+	q.callers--
+	if q.callers == 0 {
 		delete(m.byKey, key)
 	}
 }

@@ -69,7 +69,8 @@ func EncodeAll(namespace string, given []string) ([]string, error) {
 		encoded[i] = Encode(namespace, key)
 	}
 	slices.Sort(encoded)
-	if encoded = slices.Compact(encoded); len(encoded) == 0 || len(encoded) > MaxKeys {
+	encoded = slices.Compact(encoded)
+	if len(encoded) == 0 || len(encoded) > MaxKeys {
 		return nil, fmt.Errorf("%w: %d keys were given, and there must be 1 to %d", ErrInvalid, len(encoded), MaxKeys)
 	}
 	return encoded, nil
@@ -176,7 +177,8 @@ func Parent(stored string) (key string, tag Tag, suffix string) {
 		if stored[i] != 0 {
 			continue
 		}
-		if i++; stored[i] != 0 && Tag(stored[i]) != inNamespace {
+		i++
+		if stored[i] != 0 && Tag(stored[i]) != inNamespace {
 			key, tag, suffix = stored[:i-1], Tag(stored[i]), stored[i+1:]
 			if tag != Permit { // only a permit has children of its own
 				break

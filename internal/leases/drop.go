@@ -71,7 +71,8 @@ func (t *Table) dropAll(ctx context.Context, calls []*batch.Call[*Grant]) {
 	)
 	err := t.store.Vital(ctx, func(c *store.Conn) (err error) {
 		defer func() { unsure = unsure || store.Is(err, store.Broken) }()
-		if count, dropped, err = t.execDrop(ctx, c, calls[0].Item.once, keys, owners); err == nil && count < int64(len(calls)) {
+		count, dropped, err = t.execDrop(ctx, c, calls[0].Item.once, keys, owners)
+		if err == nil && count < int64(len(calls)) {
 			rows, err = readRows(ctx, c, inspect, keys)
 		}
 		return err

@@ -57,7 +57,8 @@ func (n *Notice) Withdraw() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.timer.Stop()
-	if n.withdrawn = true; !n.refreshing { // or else refresh will drop it
+	n.withdrawn = true
+	if !n.refreshing { // or else refresh will drop it
 		n.drop()
 	}
 }
@@ -85,7 +86,8 @@ func (n *Notice) refresh(ctx context.Context) {
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.refreshing = false; n.withdrawn || !valid {
+	n.refreshing = false
+	if n.withdrawn || !valid {
 		n.drop()
 	} else {
 		n.timer.Reset(n.TTL / 4)

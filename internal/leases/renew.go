@@ -27,7 +27,8 @@ func (l *Grant) Renew(ctx context.Context) error {
 	if err != nil || l.shares == "" {
 		return err
 	}
-	if err = l.table.mark(ctx, l.shares, l); errors.Is(err, driver.ErrBusy) {
+	err = l.table.mark(ctx, l.shares, l)
+	if errors.Is(err, driver.ErrBusy) {
 		return fmt.Errorf("%w: a writer took the key before its row was renewed", driver.ErrLost)
 	}
 	return err
@@ -94,7 +95,8 @@ func (t *Table) renew(ctx context.Context, leases []*Grant, start time.Time) []e
 	var rows map[string]Row
 	err := t.store.Urgent(ctx, func(c *store.Conn) error {
 		r, err := c.Exec(ctx, renew, keys, owners, ttl.Microseconds())
-		if rows = nil; err == nil && r.Rows < int64(len(leases)) {
+		rows = nil
+		if err == nil && r.Rows < int64(len(leases)) {
 			rows, err = readRows(ctx, c, inspect, keys)
 		}
 		return err

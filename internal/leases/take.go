@@ -109,7 +109,8 @@ func (t *Table) refuseLive(ctx context.Context, calls []*batch.Call[*taking]) (r
 
 func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 	if len(calls) > 1 && t.store.Dialect().Has(dialect.GapLocks) {
-		if calls = t.refuseLive(ctx, calls); len(calls) == 0 {
+		calls = t.refuseLive(ctx, calls)
+		if len(calls) == 0 {
 			return
 		}
 	}
@@ -146,7 +147,8 @@ func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 
 // settle cleans up after a statement that may yet take effect.
 func (t *Table) settle(item *taking, answer, err error) error {
-	if err = cmp.Or(err, answer); err != nil && item.unsure && !errors.Is(err, errLocked) {
+	err = cmp.Or(err, answer)
+	if err != nil && item.unsure && !errors.Is(err, errLocked) {
 		item.lease.abandon()
 	}
 	return err
@@ -175,7 +177,8 @@ func (t *Table) write(ctx context.Context, run store.Runner, items []*taking) ([
 		if err != nil {
 			return err
 		}
-		if all = r.Rows == int64(len(items)); t.store.Dialect().Has(dialect.InsertID) {
+		all = r.Rows == int64(len(items))
+		if t.store.Dialect().Has(dialect.InsertID) {
 			all = r.ID == 1
 		}
 		if !all {

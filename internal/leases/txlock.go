@@ -71,7 +71,8 @@ func Reserve(ctx context.Context, s *store.Store, key string) (reserved bool, er
 		var rows map[string]Row
 		err := s.Quick(ctx, func(c *store.Conn) error {
 			r, err := c.Exec(ctx, reserve, []byte(key), Reservation.Microseconds(), longestReservation.Microseconds())
-			if reserved = r.ID == 1; err == nil && !reserved {
+			reserved = r.ID == 1
+			if err == nil && !reserved {
 				rows, err = readRows(ctx, c, inspect, stmt.Bytes{key})
 			}
 			return err

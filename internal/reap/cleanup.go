@@ -73,7 +73,8 @@ func (p *cleanup) run(ctx context.Context) error {
 		if errors.Is(err, errTurnLost) {
 			break
 		}
-		if errs = append(errs, err); err != nil && !store.Is(err, store.Rejected) && !store.Is(err, store.LockTimeout) {
+		errs = append(errs, err)
+		if err != nil && !store.Is(err, store.Rejected) && !store.Is(err, store.LockTimeout) {
 			break
 		}
 	}
@@ -147,7 +148,8 @@ func (p *cleanup) deleteAll(ctx context.Context, k rule, found []row) (total int
 	}
 	wg.Wait()
 	for _, n := range counts {
-		if total += n; n > 0 && k.deletes {
+		total += n
+		if n > 0 && k.deletes {
 			p.deleted[k.table] += n
 			p.store.Options().OnReap.Emit(p.store.Logger(), store.Reaped{Table: k.table, Rows: n})
 		}
@@ -165,7 +167,8 @@ func (p *cleanup) delete(ctx context.Context, k rule, batch []row) (n int64, err
 			return err
 		}
 		r, err := c.Exec(ctx, k.change, keys, p.now, owners)
-		if n = r.Rows; err != nil {
+		n = r.Rows
+		if err != nil {
 			return err
 		}
 		_ = p.exec(ctx, c, k.after) // what it undoes also runs out by itself

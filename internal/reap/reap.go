@@ -113,7 +113,8 @@ func run(ctx context.Context, s *store.Store, interval time.Duration, looked fun
 		looked()
 		report(s, err)
 		// Rows that are made this fast would pile up for a whole interval.
-		if gap = interval; p.hurried {
+		gap = interval
+		if p.hurried {
 			gap = interval / 10
 		}
 		if pause.For(ctx, min(wait, gap)+pause.Jitter(gap/10)) != nil {

@@ -50,7 +50,8 @@ func loadRules() map[dialect.Dialect][]rule {
 				return written.Named(prefix + strings.TrimPrefix(expired.Name(), "expired"))
 			}
 			r := rule{table: tableName.FindString(expired.Text(d)), expired: expired, before: step("before"), after: step("after"), always: step("always")}
-			if r.change, r.deletes = step("delete"), true; !r.change.In(d) {
+			r.change, r.deletes = step("delete"), true
+			if !r.change.In(d) {
 				r.change, r.deletes = step("mark"), false
 			}
 			if !r.change.In(d) {

@@ -40,7 +40,8 @@ func (t *turn) now() int64 { return t.clock.Add(time.Since(t.read)).UnixMicro() 
 func (t *turn) take(ctx context.Context, interval time.Duration) (wait time.Duration, err error) {
 	err = t.step(ctx, t.quick, func(ctx context.Context, c *store.Conn) (err error) {
 		t.value = -1
-		if err = c.Query(ctx, readCounter, store.Into(&t.value), counter); err == nil && t.value < 0 {
+		err = c.Query(ctx, readCounter, store.Into(&t.value), counter)
+		if err == nil && t.value < 0 {
 			t.value = 0
 			_, err = c.Exec(ctx, createCounter, counter)
 		}
@@ -58,7 +59,8 @@ func (t *turn) take(ctx context.Context, interval time.Duration) (wait time.Dura
 	if ahead+interval > 0 && ahead <= 2*turnLength {
 		return ahead + interval, nil
 	}
-	if err = t.set(ctx, turnLength); errors.Is(err, errTurnLost) {
+	err = t.set(ctx, turnLength)
+	if errors.Is(err, errTurnLost) {
 		return interval + turnLength, nil
 	}
 	return 0, err

@@ -122,7 +122,8 @@ func (c *Conn) limit(ctx context.Context) context.Context {
 // closing its socket: not every driver returns on a dead link, and database/sql
 // starts a goroutine for each query whose context can end.
 func (c *Conn) watch(ctx context.Context) (call context.Context, stop func(error) error) {
-	if ctx = c.pool.forDriver(ctx); c.wire.Socket == nil || ctx.Err() != nil {
+	ctx = c.pool.forDriver(ctx)
+	if c.wire.Socket == nil || ctx.Err() != nil {
 		return ctx, func(err error) error { return err }
 	}
 	socket := c.wire.Socket // the function may still be running when close reads the wire again
@@ -136,7 +137,8 @@ func (c *Conn) watch(ctx context.Context) (call context.Context, stop func(error
 }
 
 func (c *Conn) explain(ctx context.Context, err error) error {
-	if err = c.pool.explain(ctx, err); Is(err, Broken) || Is(err, ReadOnly) {
+	err = c.pool.explain(ctx, err)
+	if Is(err, Broken) || Is(err, ReadOnly) {
 		c.broken = true // a new connection may reach a new primary
 	}
 	return err

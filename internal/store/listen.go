@@ -38,7 +38,8 @@ func (s *Store) Listen(ctx context.Context, st *stmt.Statement, heard func()) er
 	for {
 		check, cancel := context.WithTimeout(ctx, listenCheck)
 		_, err := c.Exec(check, st)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		}
 		check, cancel = context.WithTimeout(ctx, listenCheck)

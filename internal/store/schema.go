@@ -53,7 +53,8 @@ func (s *Store) enter(ctx context.Context, c *Conn) error {
 	if err := s.vetWriters(ctx, c); err != nil {
 		return err
 	}
-	if c.schema = s.schema; !s.followsSearchPath() {
+	c.schema = s.schema
+	if !s.followsSearchPath() {
 		return s.badSchema
 	}
 	return s.pool.ownPath.vet(ctx, c)

@@ -54,7 +54,8 @@ func (c *Conn) setUp(ctx context.Context, vouched bool) error {
 			return err
 		}
 	}
-	if c.Direct = c.ownSession || vouched; !c.Direct && !c.configured {
+	c.Direct = c.ownSession || vouched
+	if !c.Direct && !c.configured {
 		return nil
 	}
 	if c.prepared == nil && c.pool.backend.Unprepared == nil {
@@ -77,7 +78,8 @@ func (c *Conn) probe(ctx context.Context) (err error) {
 	if err := c.pool.vetProduct(ctx, c); err != nil {
 		return err
 	}
-	switch err = probes[c.pool.backend.Dialect](c, ctx); {
+	err = probes[c.pool.backend.Dialect](c, ctx)
+	switch {
 	case err != nil:
 		return err
 	case c.Replica:
@@ -150,7 +152,8 @@ func (c *Conn) Ping(ctx context.Context) error {
 	if err := c.Query(ctx, ping, Into(&replica, &id)); err != nil {
 		return err
 	}
-	if c.sessionID.Store(id); replica {
+	c.sessionID.Store(id)
+	if replica {
 		return ErrReplica
 	}
 	return nil

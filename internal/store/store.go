@@ -124,7 +124,8 @@ func New[P any, O ~func(*Options)](identity *P, b Backend, opts []O) *Store {
 
 	pools.Lock()
 	defer pools.Unlock()
-	if s.pool = pools.byIdentity[identity].Value(); s.pool == nil || s.Dialect() != b.Dialect {
+	s.pool = pools.byIdentity[identity].Value()
+	if s.pool == nil || s.Dialect() != b.Dialect {
 		s.pool = newPool(b)
 		pools.byIdentity[identity] = weak.Make(s.pool)
 		runtime.AddCleanup(s.pool, forgetPool, any(identity))

@@ -69,10 +69,12 @@ func packageOf(v any) string {
 // Unwrap follows fields of the interface type Via from v until it meets one of type T.
 func Unwrap[Via, T any](v any) (found T, ok bool) {
 	for range maxWrappers {
-		if v, ok = Field[Via](v); !ok {
+		v, ok = Field[Via](v)
+		if !ok {
 			break
 		}
-		if found, ok = Field[T](v); ok {
+		found, ok = Field[T](v)
+		if ok {
 			break
 		}
 	}
@@ -143,7 +145,8 @@ func NewSocketFinder(q Querier) *SocketFinder {
 func (f *SocketFinder) Scan(any) error {
 	conn := named[driver.Conn](named[any](f.rows, "dc"), "ci")
 	for range maxWrappers {
-		if f.socket = WireOf(conn).Socket; f.socket != nil {
+		f.socket = WireOf(conn).Socket
+		if f.socket != nil {
 			break
 		}
 		conn, _ = Field[driver.Conn](conn)

@@ -106,7 +106,8 @@ func (t *Tx) queue(w wanted) (err error) {
 		ctx, cancel = context.WithDeadline(ctx, s.limited.until)
 		defer cancel()
 	}
-	if err = s.awaitRowTurn(ctx, w); err == nil {
+	err = s.awaitRowTurn(ctx, w)
+	if err == nil {
 		err = t.takeLeases(ctx, w)
 	}
 	if err != nil && ctx.Err() != nil && t.ctx.Err() == nil {

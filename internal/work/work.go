@@ -111,7 +111,8 @@ func (w *Workers) transactions() int {
 // Take takes a worker until done is called.
 func (w *Workers) Take(transactional bool) (done func()) {
 	add := func(n int64) {
-		if w.busy.Add(n); transactional {
+		w.busy.Add(n)
+		if transactional {
 			w.transacting.Add(n)
 		}
 	}

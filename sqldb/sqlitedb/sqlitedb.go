@@ -83,7 +83,8 @@ func onlyFiles(dial store.Source) store.Source {
 			return nil, nil, err
 		}
 		var file string
-		if err = conn.QueryRowContext(ctx, "PRAGMA database_list").Scan(new(int), new(string), &file); err == nil && file != "" {
+		err = conn.QueryRowContext(ctx, "PRAGMA database_list").Scan(new(int), new(string), &file)
+		if err == nil && file != "" {
 			return conn, done, nil
 		}
 		_ = conn.Close()

@@ -96,10 +96,12 @@ func (c *client) begin(ctx context.Context, r driver.Request) (*grant, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.Wait -= time.Since(start).Truncate(100 * time.Millisecond); !pin.Affordable() {
+	r.Wait -= time.Since(start).Truncate(100 * time.Millisecond)
+	if !pin.Affordable() {
 		r.Wait = 0
 	}
-	if err = createRow(ctx, pin.Conn, r.Key); err == nil {
+	err = createRow(ctx, pin.Conn, r.Key)
+	if err == nil {
 		err = pin.Begin(ctx, r.TTL)
 	}
 	if err == nil {
@@ -187,7 +189,8 @@ func (c *client) findAmong(ctx context.Context, keys []string) (found int, err e
 		var unlocked []byte
 		var rows int
 		err := conn.Query(ctx, findFree, store.Into(&unlocked, &rows), stmt.Bytes(keys))
-		if found = slices.Index(keys, string(unlocked)); err != nil || found >= 0 || rows == len(keys) {
+		found = slices.Index(keys, string(unlocked))
+		if err != nil || found >= 0 || rows == len(keys) {
 			return err
 		}
 		found, err = store.FirstMissing(ctx, conn, existing, keys)

@@ -117,7 +117,8 @@ func (t *transaction) extend(ctx context.Context, r driver.Request) (*grant, err
 		return nil, t.err
 	}
 	// Renewals queue behind the wait, which MySQL may overrun by a second.
-	if r.Wait = min(r.Wait, t.ttl/8); t.pin.TimeoutRollsBack {
+	r.Wait = min(r.Wait, t.ttl/8)
+	if t.pin.TimeoutRollsBack {
 		r.Wait = 0
 	}
 	switch err := t.client.lockRow(ctx, t.pin.Conn, r); {

@@ -46,7 +46,8 @@ func adapt(b bridge.Bridge, scope func(*echo.Context) string, inTx bool) echo.Mi
 				response := echo.NewResponse(w, c.Logger())
 				c.SetResponse(response)
 				c.SetRequest(r)
-				switch err = next(c); {
+				err = next(c)
+				switch {
 				case err == nil:
 				case inTx && (!response.Committed || response.Status < http.StatusBadRequest):
 					call.Succeeded = response.Committed

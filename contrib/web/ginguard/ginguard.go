@@ -36,7 +36,8 @@ func adapt(b bridge.Bridge, scope func(*gin.Context) string) gin.HandlerFunc {
 		ran, returned := false, false
 		defer func() {
 			// Otherwise Gin would go on to the handlers, unguarded.
-			if c.Writer, c.Request = client, request; !ran || !returned {
+			c.Writer, c.Request = client, request
+			if !ran || !returned {
 				c.Abort()
 			}
 		}()
@@ -50,7 +51,8 @@ func adapt(b bridge.Bridge, scope func(*gin.Context) string) gin.HandlerFunc {
 				defer expose(c, r.Context())()
 				*held = writer{ResponseWriter: w, size: unwritten}
 				ran, c.Writer, c.Request = true, held, r
-				if c.Next(); len(c.Errors) > earlier && !held.Written() {
+				c.Next()
+				if len(c.Errors) > earlier && !held.Written() {
 					return c.Errors.Last()
 				}
 				if held.status != 0 {
@@ -59,7 +61,8 @@ func adapt(b bridge.Bridge, scope func(*gin.Context) string) gin.HandlerFunc {
 				return nil
 			},
 		})
-		if returned = true; err == nil {
+		returned = true
+		if err == nil {
 			return
 		}
 		if held.status < http.StatusBadRequest {

@@ -62,12 +62,14 @@ func (f *field) checkItem(item string) error {
 		return errors.New("the weekday L needs a day, as in FRIL for a month's last Friday; Quartz reads it alone as SAT")
 	case f == weekday && nthWeekday.MatchString(item):
 		m := nthWeekday.FindStringSubmatch(item)
-		if values = m[1:2]; m[2] != "" && !between(m[2], 1, 5) {
+		values = m[1:2]
+		if m[2] != "" && !between(m[2], 1, 5) {
 			return fmt.Errorf("the weekday %.20q is in no month; write #1 to #5, or FRIL for the last Friday", item)
 		}
 	case plainItem.MatchString(item):
 		m := plainItem.FindStringSubmatch(item)
-		if values = m[1:3]; m[3] != "" && !between(m[3], 1, 1<<31-1) {
+		values = m[1:3]
+		if m[3] != "" && !between(m[3], 1, 1<<31-1) {
 			return fmt.Errorf("the %s %.20q has a bad step; write one from 1 to %d", f.name, item, f.max)
 		}
 	default:

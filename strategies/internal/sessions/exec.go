@@ -21,7 +21,8 @@ func (s *session) exec(ctx context.Context, st *stmt.Statement, locks []*Lock) (
 	if s.manager.store.Dialect().Has(dialect.NamedLocks) {
 		return execMySQL(ctx, s.pin.Conn, st, locks)
 	}
-	if digits, err = execPostgres(ctx, s.pin.Conn, st, locks); strings.Contains(digits, "2") {
+	digits, err = execPostgres(ctx, s.pin.Conn, st, locks)
+	if strings.Contains(digits, "2") {
 		return "", false, store.ErrReplica
 	}
 	return digits, false, err
@@ -30,7 +31,8 @@ func (s *session) exec(ctx context.Context, st *stmt.Statement, locks []*Lock) (
 func execPostgres(ctx context.Context, c *store.Conn, st *stmt.Statement, locks []*Lock) (digits string, err error) {
 	ids, shared := make(stmt.Ints, len(locks)), make(stmt.Ints, len(locks))
 	for i, l := range locks {
-		if ids[i] = l.name.ID; l.shared {
+		ids[i] = l.name.ID
+		if l.shared {
 			shared[i] = 1
 		}
 	}

@@ -58,7 +58,8 @@ func Renew(ctx context.Context, locks []*Lock) []error {
 	err := locks[0].session.ping(ctx)
 	errs := make([]error, len(locks))
 	for i, l := range locks {
-		if errs[i] = err; !l.held.Load() {
+		errs[i] = err
+		if !l.held.Load() {
 			errs[i] = driver.ErrLost
 		}
 	}

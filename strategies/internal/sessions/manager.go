@@ -71,7 +71,8 @@ func (m *Manager) try(ctx context.Context, r driver.Request) (*Lock, error) {
 				s.leave()
 				return nil, err
 			}
-			if err = s.ops.Do(ctx, op{acquire, l}); err == nil {
+			err = s.ops.Do(ctx, op{acquire, l})
+			if err == nil {
 				return l, nil
 			}
 		}
@@ -140,7 +141,8 @@ func (m *Manager) open(ctx context.Context, ttl time.Duration, connect func(cont
 	if err != nil {
 		return nil, err
 	}
-	if err = store.ErrPooler; pin.Direct {
+	err = store.ErrPooler
+	if pin.Direct {
 		err = pin.LimitIdle(ctx, ttl)
 	}
 	if err != nil {
@@ -182,7 +184,8 @@ func (m *Manager) wait(ctx context.Context, r driver.Request, mindReaders bool) 
 	err = s.pin.Query(ctx, wait, store.Into(&won), l.name.ID, l.shared, l.name.Text, d.Milliseconds())
 	if err == nil && won && mindReaders {
 		var read []*Lock
-		if read, err = s.yieldToReaders(ctx, []*Lock{l}); len(read) > 0 {
+		read, err = s.yieldToReaders(ctx, []*Lock{l})
+		if len(read) > 0 {
 			won = false
 		}
 	}

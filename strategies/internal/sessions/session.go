@@ -95,7 +95,8 @@ func (s *session) leave() {
 
 func (s *session) unlist() {
 	m := s.manager
-	if m.sessions[s.ttl] = slices.DeleteFunc(m.sessions[s.ttl], func(other *session) bool { return other == s }); len(m.sessions[s.ttl]) == 0 {
+	m.sessions[s.ttl] = slices.DeleteFunc(m.sessions[s.ttl], func(other *session) bool { return other == s })
+	if len(m.sessions[s.ttl]) == 0 {
 		delete(m.sessions, s.ttl)
 	}
 }
@@ -262,7 +263,8 @@ func (s *session) tryAll(ctx context.Context, locks []*Lock) {
 	}
 	var won []*Lock
 	for i, l := range locks {
-		if l.refusal = driver.ErrBusy; results[i] == '1' {
+		l.refusal = driver.ErrBusy
+		if results[i] == '1' {
 			won = append(won, l)
 		}
 	}

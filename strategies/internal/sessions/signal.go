@@ -137,7 +137,8 @@ func (s *Signal) take(ctx context.Context, delay time.Duration) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch s.taking = false; {
+	s.taking = false
+	switch {
 	case errors.Is(err, driver.ErrBusy), errors.Is(err, conns.ErrNoSpare), errors.Is(err, driver.ErrFull):
 		s.schedule(max(2*delay, SignalDelay))
 	case err != nil:
@@ -199,7 +200,8 @@ var awaitRelease = statement("await_release", dialect.Sessions)
 // AwaitRelease waits up to d for the signal of key to be free, without keeping it.
 // It returns driver.ErrBusy if it is not, and ErrNoWait if the server cannot be asked.
 func (m *Manager) AwaitRelease(ctx context.Context, key string, ttl, d time.Duration) error {
-	if d = m.store.CanWait(d); d == 0 || !m.CanSignal() {
+	d = m.store.CanWait(d)
+	if d == 0 || !m.CanSignal() {
 		return ErrNoWait
 	}
 	s, err := m.open(ctx, ttl, m.store.Spare)

@@ -36,7 +36,8 @@ type Client struct {
 func Open(db *sqldb.DB, strategy string, inSessions bool) (*Client, error) {
 	s, minimum := store.Of(db), 1
 	if inSessions && s.Mistake() == nil {
-		if minimum = 3; s.Dialect().Has(dialect.SingleWriter) {
+		minimum = 3
+		if s.Dialect().Has(dialect.SingleWriter) {
 			return nil, fmt.Errorf("%w: SQLite has no locks for %s; use uniquekey", driver.ErrUnsupported, strategy)
 		}
 	}

@@ -128,7 +128,8 @@ func (t *ticket) Release(ctx context.Context) error {
 		q := &t.client.queues
 		q.mu.Lock()
 		i := t.index()
-		if q.local[t.key] = slices.Delete(q.local[t.key], i, i+1); len(q.local[t.key]) == 0 {
+		q.local[t.key] = slices.Delete(q.local[t.key], i, i+1)
+		if len(q.local[t.key]) == 0 {
 			delete(q.local, t.key)
 		}
 		q.mu.Unlock()

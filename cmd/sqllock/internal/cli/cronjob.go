@@ -136,7 +136,8 @@ func (c *cronJob) run(ctx context.Context, run scheduler.Run) error {
 	if status != 0 {
 		err = exit{status: status}
 	}
-	if err = errors.Join(err, context.Cause(ctx)); err == nil {
+	err = errors.Join(err, context.Cause(ctx))
+	if err == nil {
 		return nil
 	}
 	if c.flags.noRecordOutput {

@@ -48,7 +48,8 @@ func (f *enqueueFlags) enqueue(ctx context.Context, q *tasks.Queue, args []strin
 	req := tasks.Request{Kind: args[0], Payload: []byte(f.payload)}
 	if len(args) > 1 {
 		// An unset shell variable must not turn merging off.
-		if req.Key = args[1]; req.Key == "" {
+		req.Key = args[1]
+		if req.Key == "" {
 			return usage("the key is empty; leave it out for a request that merges with no other")
 		}
 	}

@@ -20,7 +20,8 @@ import (
 func message(err error) string {
 	lines := strings.Split(strings.ReplaceAll(err.Error(), "sqllock: ", ""), "\n")
 	for i, line := range lines {
-		if line = strings.ReplaceAll(line, "\t", "  "); !printable(line) {
+		line = strings.ReplaceAll(line, "\t", "  ")
+		if !printable(line) {
 			line = strings.Trim(strconv.Quote(line), `"`)
 		}
 		lines[i] = line

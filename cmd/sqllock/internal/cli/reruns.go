@@ -74,7 +74,8 @@ func (a *app) rerunCommand() *cobra.Command {
 		case err != nil:
 		case len(args) == 3: // which never repeats a tick, and so needs no condition
 			var n int
-			if n, err = s.RerunMissed(ctx, args[0], tick, last); err == nil {
+			n, err = s.RerunMissed(ctx, args[0], tick, last)
+			if err == nil {
 				_, err = fmt.Println(n, "asked for")
 			}
 		case asOf != nil:

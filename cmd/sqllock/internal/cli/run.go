@@ -227,7 +227,8 @@ func (r *runner) locked(ctx context.Context, locker *lock.Locker) error {
 		if err != nil {
 			return err
 		}
-		if r.started(); ctx.Err() != nil {
+		r.started()
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
 		r.say("executing %q", r.argv[0])

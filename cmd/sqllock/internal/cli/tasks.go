@@ -24,7 +24,8 @@ func (a *app) withQueue(fn func(context.Context, *tasks.Queue, []string) error) 
 		if err != nil {
 			return err
 		}
-		if err = fn(ctx, q, args); errors.Is(err, tasks.ErrInvalid) || errors.Is(err, tasks.ErrNotDead) || errors.Is(err, tasks.ErrNotFound) || errors.Is(err, tasks.ErrPausedAgain) {
+		err = fn(ctx, q, args)
+		if errors.Is(err, tasks.ErrInvalid) || errors.Is(err, tasks.ErrNotDead) || errors.Is(err, tasks.ErrNotFound) || errors.Is(err, tasks.ErrPausedAgain) {
 			return exit{exitUsage, err}
 		}
 		return err

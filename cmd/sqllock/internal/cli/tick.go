@@ -42,7 +42,8 @@ func scheduleNearNow(given string) (l lineSchedule, err error) {
 	if l.when, l.spread, err = crontab.EarliestMinute(given); err != nil {
 		return l, usage("--schedule: %w", err)
 	}
-	if l.spec = l.when; !namesZone(l.spec) {
+	l.spec = l.when
+	if !namesZone(l.spec) {
 		zone, err := crontabZone()
 		if err != nil {
 			return l, err
@@ -98,7 +99,8 @@ func (r *runner) onTick(ctx context.Context, db dburl.Database, locker *lock.Loc
 			return err
 		}
 	}
-	if err = job.RunTick(ctx, tick); err == nil && !ran {
+	err = job.RunTick(ctx, tick)
+	if err == nil && !ran {
 		r.say("not running the tick %s of job %q: it has been run or skipped already, or the job is paused; see `sqllock jobs history`", clock(tick), name)
 	}
 	return err

@@ -227,7 +227,8 @@ func (p *parser) job(line string) (Job, error) {
 	if line == "" {
 		return j, errors.New("want five time fields or an @name, " + map[bool]string{true: "a user, "}[p.system] + "and a command")
 	}
-	if j.When = strings.Join(fields, " "); len(strings.Fields(j.When)) != count {
+	j.When = strings.Join(fields, " ")
+	if len(strings.Fields(j.When)) != count {
 		return j, errors.New("its time fields have an odd kind of space; use plain spaces or tabs")
 	}
 	word, rest := cut(line)

@@ -74,7 +74,8 @@ func start(cmd *exec.Cmd) (*group, error) {
 		return nil, err
 	}
 	g := &group{job}
-	if err = g.limit(windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE); err == nil {
+	err = g.limit(windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE)
+	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {

@@ -34,7 +34,8 @@ func startWitness() *witness {
 	starting.Lock()
 	defer starting.Unlock()
 	var err error
-	if w.input, err = w.cmd.StdinPipe(); err != nil || w.cmd.Start() != nil {
+	w.input, err = w.cmd.StdinPipe()
+	if err != nil || w.cmd.Start() != nil {
 		return nil
 	}
 	return w

@@ -47,7 +47,8 @@ func watch(socket string) int {
 	setName(watchdogName)
 	w := &watchdog{tree: tree{adopting: adoptOrphans()}, deadlines: l.Deadlines, reports: reports}
 	w.state = w.start(l, signals)
-	if w.report(); w.state.Pid != 0 {
+	w.report()
+	if w.state.Pid != 0 {
 		w.guard(receive[order](orders), exits)
 	}
 	return 0

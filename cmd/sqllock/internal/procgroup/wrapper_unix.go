@@ -96,7 +96,8 @@ func (w *wrapper) startWatchdog(sameGroup bool) (*os.File, error) {
 		Stdin: w.Stdin, Stdout: w.Stdout, Stderr: w.Stderr, WaitDelay: w.WaitDelay,
 		SysProcAttr: &syscall.SysProcAttr{Setpgid: w.Foreground && !sameGroup, Setsid: !w.Foreground},
 	}
-	if err = unix.SetNonblock(ends[0], true); err == nil {
+	err = unix.SetNonblock(ends[0], true)
+	if err == nil {
 		err = w.watchdog.Start()
 	}
 	if err != nil {
@@ -129,8 +130,10 @@ func (w *wrapper) supervise(ctx context.Context, reports <-chan report) (last re
 				return last, overdue
 			}
 			overdue = overdue || r.Stopping && !stopping && !last.Exited
-			if last = r; r.Exited && !stopping {
-				if stopping = interrupted || r.Signalled || r.Stopping; !stopping {
+			last = r
+			if r.Exited && !stopping {
+				stopping = interrupted || r.Signalled || r.Stopping
+				if !stopping {
 					w.send(order{Leave: true})
 				}
 			}

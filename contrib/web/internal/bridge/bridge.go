@@ -55,7 +55,8 @@ func New(middleware Middleware, hasScope bool, opts []idempotency.Option) Bridge
 			return
 		}
 		idempotency.OnDiscard(r.Context(), c.discard)
-		if c.err = c.Guarded(w, r); c.err != nil {
+		c.err = c.Guarded(w, r)
+		if c.err != nil {
 			c.header = w.Header().Clone()
 			idempotency.Fail(r.Context(), c.err)
 			c.client.muted = true
@@ -70,12 +71,14 @@ func (b Bridge) Serve(w http.ResponseWriter, r *http.Request, c *Call) error {
 	b.handler.ServeHTTP(&c.client, r.WithContext(context.WithValue(r.Context(), callKey{}, c)))
 	if c.err != nil {
 		// The error's response may need the handler's headers, such as Retry-After, but not those of its body.
-		if clear(w.Header()); c.Succeeded {
+		clear(w.Header())
+		if c.Succeeded {
 			c.header = outer
 		}
 		maps.Copy(w.Header(), c.header)
 		for _, name := range []string{"Content-Type", "Content-Length", "Content-Encoding"} {
-			if w.Header().Del(name); outer[name] != nil {
+			w.Header().Del(name)
+			if outer[name] != nil {
 				w.Header()[name] = outer[name]
 			}
 		}
