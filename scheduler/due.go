@@ -201,8 +201,11 @@ func (l *loop) execute(line *line, j *job) {
 		}
 		if next := st.due(); next.IsZero() || st.removed() {
 			due = time.Time{}
-		} else if due = time.Now().Add(next.Sub(st.now)); j.overlap {
-			l.lookBy(due)
+		} else {
+			due = time.Now().Add(next.Sub(st.now))
+			if j.overlap {
+				l.lookBy(due)
+			}
 		}
 		if j.kind == "" && st.stored == nil && st.spec != j.settledSpec {
 			l.unsettleLocked(j.key)

@@ -112,7 +112,10 @@ func (db *DB) drain(ctx context.Context) (time.Time, error) {
 		}
 		if !first.IsZero() && !first.After(db.Now()) {
 			idle = 0
-		} else if idle++; idle == 2 {
+			continue
+		}
+		idle++
+		if idle == 2 {
 			return first, nil
 		}
 	}

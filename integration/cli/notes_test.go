@@ -58,7 +58,7 @@ func TestStaleNoteEndsNoSessionOnInnoDB(t *testing.T) {
 		require.NoError(t, err)
 		require.Empty(t, evicted)
 
-		// The first release's notes have no mark.
+		// A note of schema 9 has no mark.
 		c.MustExec(t, "UPDATE sqllock_locks SET lock_key = REPLACE(lock_key, 'sqllock:mark:', '')")
 		_, err = admin.Release(ctx, c.Handle, admin.Eviction{Key: "k"})
 		require.ErrorIs(t, err, admin.ErrNeedsForce)

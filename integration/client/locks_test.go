@@ -72,8 +72,8 @@ func TestLockAndLockTxExcludeEachOther(t *testing.T) {
 
 		if tg.Kind != target.SQLite {
 			require.NoError(t, a.LockTx(ctx, "k", func(inner context.Context, _ *sql.Tx) error {
-				assert.ErrorIs(t, b.Lock(ctx, "k", nothing, lock.WithWait(0)), lock.ErrBusy)
-				return a.Lock(inner, "k", nothing)
+				assert.ErrorIs(t, b.Lock(ctx, "k", target.Nothing, lock.WithWait(0)), lock.ErrBusy)
+				return a.Lock(inner, "k", target.Nothing)
 			}))
 		}
 	})
@@ -105,7 +105,7 @@ func TestATxlockIsListedOnceItHasKeptSomeoneWaiting(t *testing.T) {
 		for key, wait := range map[string]func(string) error{
 			"for a txlock":       func(key string) error { return waiter.LockTx(ctx, key, noWrites) },
 			"in its own process": func(key string) error { return holder.LockTx(ctx, key, noWrites) },
-			"for a lease":        func(key string) error { return waiter.Lock(ctx, key, nothing) },
+			"for a lease":        func(key string) error { return waiter.Lock(ctx, key, target.Nothing) },
 		} {
 			listed := func() []admin.Lock {
 				locks, _, err := admin.Find(ctx, holder.DB, admin.Query{Namespace: "shop"})

@@ -34,5 +34,4 @@ func open(t *testing.T, tg target.Target, opts ...sqllock.Option) replica {
 	return replica{c, pool}
 }
 
-func nothing(context.Context) error           { return nil }
 func noWrites(context.Context, *sql.Tx) error { return nil }

@@ -37,8 +37,6 @@ func newLocker(t *testing.T, d driver.Driver, opts ...lock.Option) *lock.Locker 
 	return target.Client{Driver: d}.Locker(t, opts...)
 }
 
-func nothing(context.Context) error { return nil }
-
 func TestRedis(t *testing.T) {
 	t.Parallel()
 	conforms := func(t *testing.T, clients ...redis.UniversalClient) {
@@ -66,14 +64,14 @@ func TestRedis(t *testing.T) {
 		a, b, ctx := fresh(t), fresh(t), t.Context()
 		l := newLocker(t, redisdriver.New(a, b, redisClient(t, down.Addr)))
 		down.Kill()
-		require.NoError(t, l.TryDo(ctx, "k", nothing))
+		require.NoError(t, l.TryDo(ctx, "k", target.Nothing))
 
 		require.NoError(t, a.Set(ctx, "sqllock:k", "another", 0).Err())
-		require.ErrorIs(t, l.TryDo(ctx, "k", nothing), lock.ErrBusy)
+		require.ErrorIs(t, l.TryDo(ctx, "k", target.Nothing), lock.ErrBusy)
 		require.Eventually(t, func() bool { return b.Exists(ctx, "sqllock:k").Val() == 0 }, patience/2, time.Millisecond)
 
 		alone := newLocker(t, redisdriver.New(b, redisClient(t, down.Addr), redisClient(t, down.Addr)))
-		require.ErrorIs(t, alone.TryDo(ctx, "other", nothing), lock.ErrUnavailable)
+		require.ErrorIs(t, alone.TryDo(ctx, "other", target.Nothing), lock.ErrUnavailable)
 	})
 
 	t.Run("waiters subscribe", func(t *testing.T) {
@@ -81,7 +79,7 @@ func TestRedis(t *testing.T) {
 		lease, err := newLocker(t, redisdriver.New(c)).Acquire(ctx, "k")
 		require.NoError(t, err)
 		waiter, done := newLocker(t, redisdriver.New(c)), make(chan error)
-		go func() { done <- waiter.Do(ctx, "k", nothing) }()
+		go func() { done <- waiter.Do(ctx, "k", target.Nothing) }()
 		subscribers := func() int64 { return c.PubSubNumSub(ctx, "sqllock:k").Val()["sqllock:k"] }
 		require.Eventually(t, func() bool { return subscribers() == 1 }, patience, time.Millisecond)
 
@@ -149,7 +147,7 @@ func TestZooKeeper(t *testing.T) {
 	})
 
 	t.Run("a TTL that the session cannot honour", func(t *testing.T) {
-		err := newLocker(t, zkdriver.New([]string{addr})).TryDo(t.Context(), "k", nothing, lock.WithTTL(time.Minute))
+		err := newLocker(t, zkdriver.New([]string{addr})).TryDo(t.Context(), "k", target.Nothing, lock.WithTTL(time.Minute))
 		require.ErrorIs(t, err, lock.ErrUnsupported)
 		require.ErrorContains(t, err, "40s")
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proxy"
 	"github.com/sqllock/sqllock/integration/internal/servers"
+	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
 )
 
@@ -21,7 +22,7 @@ func TestRedisReleaseWhoseReplyIsLost(t *testing.T) {
 	addr, ctx := servers.StartRedis(t).Addr, t.Context()
 	link := proxy.Start(t, addr)
 	l := newLocker(t, redisdriver.New(redisClient(t, link.Addr())))
-	require.NoError(t, l.Do(ctx, "k", nothing)) // loads the scripts
+	require.NoError(t, l.Do(ctx, "k", target.Nothing)) // loads the scripts
 
 	var lost <-chan struct{}
 	require.NoError(t, l.Do(ctx, "k", func(context.Context) error {
@@ -86,17 +87,17 @@ func TestSentinelFailover(t *testing.T) {
 	require.NoError(t, replica.Del(ctx, "sqllock:forgotten").Err())
 
 	await.Until(t, "the replica serves", func() bool {
-		err := rival.TryDo(ctx, "other", nothing)
+		err := rival.TryDo(ctx, "other", target.Nothing)
 		if err != nil {
 			require.ErrorIs(t, err, lock.ErrUnavailable)
 		}
 		return err == nil
 	})
 	require.Contains(t, replica.Info(ctx, "replication").Val(), "role:master")
-	require.ErrorIs(t, rival.TryDo(ctx, "kept", nothing), lock.ErrBusy)
+	require.ErrorIs(t, rival.TryDo(ctx, "kept", target.Nothing), lock.ErrBusy)
 	require.ErrorIs(t, forgotten.Release(ctx), lock.ErrLost)
 
-	waited := await.Go(func() error { return rival.Do(ctx, "kept", nothing) })
+	waited := await.Go(func() error { return rival.Do(ctx, "kept", target.Nothing) })
 	await.Until(t, "the waiter subscribes to the new primary", func() bool { return replica.PubSubNumSub(ctx, "sqllock:kept").Val()["sqllock:kept"] == 1 })
 	require.NoError(t, kept.Release(ctx))
 	require.NoError(t, await.Value(t, waited))

@@ -53,7 +53,7 @@ func TestCloseLeavesNothingInAnOpenPool(t *testing.T) {
 func useAndClose(t *testing.T, c target.Client) {
 	holder, l := c.Locker(t), c.Locker(t)
 	requireTokenAbove(t, acquire(t, holder, "held"), 0)
-	waiter := await.Go(func() error { return l.Do(t.Context(), "held", nothing) })
+	waiter := await.Go(func() error { return l.Do(t.Context(), "held", target.Nothing) })
 	working := make(chan struct{})
 	work := await.Go(func() error {
 		return l.Do(t.Context(), "working", func(ctx context.Context) error {

@@ -53,7 +53,7 @@ func TestAHandleVouchesOnlyForItself(t *testing.T) {
 		return clientOn(t, tg, dburl.Database{DB: pool, Handle: pgdb.New(pool, append(opts, sqldb.WithoutReaper())...)}).Locker(t)
 	}
 	vouching, other := locker(sqldb.SessionPooler()), locker()
-	requireOnly(t, other.TryDo(t.Context(), "k", nothing), lock.ErrUnsupported)
+	requireOnly(t, other.TryDo(t.Context(), "k", target.Nothing), lock.ErrUnsupported)
 	require.True(t, store.Of(pgdb.New(pool, sqldb.SessionPooler())).KnownDirect())
 	require.False(t, store.Of(pgdb.New(pool)).KnownDirect())
 	require.NoError(t, vouching.Close(t.Context()))

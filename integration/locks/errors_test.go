@@ -21,7 +21,7 @@ func TestMissingTablesSayWhatToRun(t *testing.T) {
 		t.Run(p.String(), func(t *testing.T) {
 			t.Parallel()
 			l := target.Empty(t, p).Connect(t, sqldb.WithoutReaper()).Locker(t)
-			work := nothing
+			work := target.Nothing
 			if p == (target.Pair{Strategy: "advisory", Kind: servers.Postgres}) {
 				work = func(ctx context.Context) error { // a free key needs no table there
 					lease, _ := lock.FromContext(ctx)
@@ -42,18 +42,18 @@ func TestSilenceIsNeitherBusyNorCancelled(t *testing.T) {
 			proxied, network := tg.Proxied(t)
 			parallel(t, tg.Strategy, func(t *testing.T, key string) {
 				l := proxied.Connect(t, sqldb.WithoutReaper()).Locker(t, lock.WithTTL(shortTTL))
-				require.NoError(t, l.Do(t.Context(), key, nothing))
+				require.NoError(t, l.Do(t.Context(), key, target.Nothing))
 				network.Drop()
 				defer network.Heal()
 
 				ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 				defer cancel()
-				requireOnly(t, l.Do(ctx, key, nothing), context.DeadlineExceeded)
+				requireOnly(t, l.Do(ctx, key, target.Nothing), context.DeadlineExceeded)
 				// One asks the server, and the others queue behind it.
 				var results []<-chan error
 				for range 3 {
 					results = append(results, await.Go(func() error {
-						return l.Do(t.Context(), key, nothing, lock.WithWait(100*time.Millisecond))
+						return l.Do(t.Context(), key, target.Nothing, lock.WithWait(100*time.Millisecond))
 					}))
 				}
 				for _, result := range results {

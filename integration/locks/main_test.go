@@ -5,6 +5,7 @@ package locks
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -97,8 +98,6 @@ func connectors(tg target.Target) map[string]connector {
 	return map[string]connector{"sql": withDefaultDriver}
 }
 
-func nothing(context.Context) error { return nil }
-
 func acquire(t *testing.T, l *lock.Locker, key string, opts ...lock.Option) *lock.Lease {
 	t.Helper()
 	lease, err := l.Acquire(t.Context(), key, append(opts, lock.WithWait(patience))...)
@@ -108,13 +107,13 @@ func acquire(t *testing.T, l *lock.Locker, key string, opts ...lock.Option) *loc
 
 func requireBusy(t *testing.T, l *lock.Locker, key string) {
 	t.Helper()
-	requireOnly(t, l.TryDo(t.Context(), key, nothing), lock.ErrBusy)
+	requireOnly(t, l.TryDo(t.Context(), key, target.Nothing), lock.ErrBusy)
 }
 
 // requireBusyFor waits for key for d, and must not get it.
 func requireBusyFor(t *testing.T, d time.Duration, l *lock.Locker, key string) {
 	t.Helper()
-	requireOnly(t, l.Do(t.Context(), key, nothing, lock.WithWait(d)), lock.ErrBusy)
+	requireOnly(t, l.Do(t.Context(), key, target.Nothing, lock.WithWait(d)), lock.ErrBusy)
 }
 
 // requireOnly checks that err is want, and passes for no other kind of failure.
@@ -141,15 +140,5 @@ func requireLost(t *testing.T, lease *lock.Lease) {
 // together calls fn from n goroutines, and fails on any error.
 func together(t *testing.T, n int, fn func(i int) error) {
 	t.Helper()
-	results := make([]<-chan error, n)
-	for i := range n {
-		results[i] = await.Go(func() error { return fn(i) })
-	}
-	errs := make([]error, n)
-	for i, r := range results {
-		errs[i] = <-r
-	}
-	for _, err := range errs {
-		require.NoError(t, err)
-	}
+	require.NoError(t, errors.Join(await.Together(n, fn)()...))
 }

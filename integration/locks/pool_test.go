@@ -81,14 +81,14 @@ func TestSmallPool(t *testing.T) {
 				l.TTL():     tg.Strategy == "forupdate",
 				2 * l.TTL(): tg.Strategy != "uniquekey",
 			} {
-				if err := l.Do(ctx, key+" inner", nothing, lock.WithTTL(ttl)); needsAnother {
+				if err := l.Do(ctx, key+" inner", target.Nothing, lock.WithTTL(ttl)); needsAnother {
 					requireOnly(t, err, lock.ErrUnsupported)
 					require.ErrorContains(t, err, "at least 4")
 				} else {
 					require.NoError(t, err)
 				}
 			}
-			require.NoError(t, l.Do(ctx, key, nothing), "re-entry needs no connection")
+			require.NoError(t, l.Do(ctx, key, target.Nothing), "re-entry needs no connection")
 			require.NoError(t, outer.Release(t.Context()))
 		})
 
@@ -109,7 +109,7 @@ func TestHoldersThatAllNestDoNotDeadlock(t *testing.T) {
 		results := make(chan error, 2)
 		for i, lease := range []*lock.Lease{acquire(t, l, "a"), acquire(t, l, "b")} {
 			go func() {
-				err := l.Do(lease.Context(), fmt.Sprint("inner", i), nothing)
+				err := l.Do(lease.Context(), fmt.Sprint("inner", i), target.Nothing)
 				results <- err
 				_ = lease.Release(t.Context())
 			}()
@@ -123,9 +123,9 @@ func TestTryWithoutRoomIsFull(t *testing.T) {
 	target.Each(t, only(target.Pairs(direct...), "forupdate"), func(t *testing.T, tg target.Target) {
 		l := withPool(t, tg, 3).Locker(t)
 		lease := acquire(t, l, "a")
-		waiter := await.Go(func() error { return l.Do(t.Context(), "b", nothing) })
+		waiter := await.Go(func() error { return l.Do(t.Context(), "b", target.Nothing) })
 		for range 2 { // the second, at least, is behind the waiter
-			requireOnly(t, l.TryDo(t.Context(), "b", nothing), lock.ErrFull)
+			requireOnly(t, l.TryDo(t.Context(), "b", target.Nothing), lock.ErrFull)
 		}
 		require.NoError(t, lease.Release(t.Context()))
 		require.NoError(t, await.Value(t, waiter))
@@ -141,7 +141,7 @@ func TestAdvisoryLocksLeaveRoomInTheLockTable(t *testing.T) {
 	for i := range limit - 1 {
 		acquire(t, l, fmt.Sprint(i+1))
 	}
-	requireOnly(t, l.TryDo(t.Context(), "one more", nothing), lock.ErrFull)
+	requireOnly(t, l.TryDo(t.Context(), "one more", target.Nothing), lock.ErrFull)
 	require.NoError(t, first.Release(t.Context()))
-	require.NoError(t, l.TryDo(t.Context(), "one more", nothing))
+	require.NoError(t, l.TryDo(t.Context(), "one more", target.Nothing))
 }

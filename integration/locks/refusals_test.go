@@ -16,7 +16,7 @@ func TestAdvisoryRefusesATransactionPooler(t *testing.T) {
 	target.Each(t, []target.Pair{{Strategy: "advisory", Kind: servers.PgBouncer}}, func(t *testing.T, tg target.Target) {
 		for name, connect := range connectors(tg) {
 			parallel(t, name, func(t *testing.T, key string) {
-				err := connect(t, tg).Locker(t).Do(t.Context(), key, nothing)
+				err := connect(t, tg).Locker(t).Do(t.Context(), key, target.Nothing)
 				requireOnly(t, err, lock.ErrUnsupported)
 				require.ErrorContains(t, err, "PgBouncer")
 				require.ErrorContains(t, err, "uniquekey")
@@ -44,7 +44,7 @@ func TestGaleraIsRefusedUnlessVouchedFor(t *testing.T) {
 	require.NoError(t, migrations.Up(t.Context(), tg.Connect(t, sqldb.SingleWriter()).Handle))
 
 	for _, l := range lockers(t, tg, sqldb.WithoutReaper()) {
-		err := l.Do(t.Context(), "k", nothing)
+		err := l.Do(t.Context(), "k", target.Nothing)
 		requireOnly(t, err, lock.ErrUnsupported)
 		require.ErrorContains(t, err, "Galera")
 		require.ErrorContains(t, err, "sqldb.SingleWriter")

@@ -48,7 +48,7 @@ func TestLostReply(t *testing.T) {
 			await.Value(t, lost)
 			requireBusy(t, rival, key)
 			require.NoError(t, lease.Release(t.Context()))
-			require.NoError(t, rival.TryDo(t.Context(), key, nothing))
+			require.NoError(t, rival.TryDo(t.Context(), key, target.Nothing))
 		})
 
 		parallel(t, "to a renewal", func(t *testing.T, key string) {
@@ -93,7 +93,7 @@ func TestLostReplyToAWait(t *testing.T) {
 		proxied, network := tg.Proxied(t)
 		rival, l := tg.Connect(t).Locker(t), proxied.Connect(t).Locker(t)
 		lease := acquire(t, rival, "k")
-		waiter := await.Go(func() error { return l.Do(t.Context(), "k", nothing) })
+		waiter := await.Go(func() error { return l.Do(t.Context(), "k", target.Nothing) })
 		observe(t, tg).awaitBlocked()
 
 		network.DropReplies()

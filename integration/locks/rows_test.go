@@ -86,7 +86,7 @@ func TestRivalsDoNotStarveARenewal(t *testing.T) {
 				if i >= len(rivals) {
 					key, want = fmt.Sprint("z", i), nil
 				}
-				if err := rivals[i%len(rivals)].TryDo(t.Context(), key, nothing); !errors.Is(err, want) {
+				if err := rivals[i%len(rivals)].TryDo(t.Context(), key, target.Nothing); !errors.Is(err, want) {
 					return errors.Join(fmt.Errorf("unexpected answer for %s", key), err)
 				}
 			}
@@ -108,8 +108,8 @@ func TestRowLockedByAStranger(t *testing.T) {
 		_, err = tx.ExecContext(t.Context(), "UPDATE sqllock_locks SET holder = 'stranger' WHERE lock_key = 'k'")
 		require.NoError(t, err)
 
-		try := await.Go(func() error { return l.TryDo(t.Context(), "k", nothing) })
-		require.NoError(t, l.TryDo(t.Context(), "neighbour", nothing))
+		try := await.Go(func() error { return l.TryDo(t.Context(), "k", target.Nothing) })
+		require.NoError(t, l.TryDo(t.Context(), "neighbour", target.Nothing))
 		requireOnly(t, await.Value(t, try), lock.ErrBusy)
 		require.NoError(t, tx.Rollback())
 

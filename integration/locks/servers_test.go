@@ -67,8 +67,8 @@ func crash(t *testing.T, s *servers.Server, tg target.Target) {
 
 	s.Kill()
 	for _, l := range all {
-		requireOnly(t, l.TryDo(t.Context(), "other", nothing), lock.ErrUnavailable)
-		requireOnly(t, l.Do(t.Context(), "other", nothing), lock.ErrUnavailable)
+		requireOnly(t, l.TryDo(t.Context(), "other", target.Nothing), lock.ErrUnavailable)
+		requireOnly(t, l.Do(t.Context(), "other", target.Nothing), lock.ErrUnavailable)
 	}
 	requireLost(t, held["forupdate"])
 	requireLost(t, held["advisory"])
@@ -78,7 +78,7 @@ func crash(t *testing.T, s *servers.Server, tg target.Target) {
 	requireBusy(t, rivals["uniquekey"], "held")
 	require.NoError(t, held["uniquekey"].Release(t.Context()))
 	for _, l := range rivals {
-		require.NoError(t, l.TryDo(t.Context(), "held", nothing))
+		require.NoError(t, l.TryDo(t.Context(), "held", target.Nothing))
 	}
 }
 
@@ -91,7 +91,7 @@ func requireReadOnly(t *testing.T, err error) {
 func standby(t *testing.T, s *servers.Server, tg target.Target) {
 	tg.Server = tg.Server.Via(s.StartReplica(t).Addr)
 	for _, l := range lockers(t, tg, sqldb.WithoutReaper()) {
-		requireReadOnly(t, l.Do(t.Context(), "k", nothing))
+		requireReadOnly(t, l.Do(t.Context(), "k", target.Nothing))
 	}
 }
 
@@ -109,10 +109,10 @@ func demotion(t *testing.T, s *servers.Server, tg target.Target) {
 	defer cancel()
 	var loops []<-chan error
 	for _, l := range busy {
-		require.NoError(t, l.Do(ctx, "short", nothing))
+		require.NoError(t, l.Do(ctx, "short", target.Nothing))
 		loops = append(loops, await.Go(func() (err error) {
 			for err == nil || errors.Is(err, lock.ErrLost) {
-				err = l.Do(ctx, "short", nothing)
+				err = l.Do(ctx, "short", target.Nothing)
 			}
 			return err
 		}))
@@ -127,6 +127,6 @@ func demotion(t *testing.T, s *servers.Server, tg target.Target) {
 		requireLost(t, lease)
 	}
 	for _, l := range lockers(t, tg, sqldb.WithoutReaper()) {
-		requireReadOnly(t, l.Do(t.Context(), "k", nothing))
+		requireReadOnly(t, l.Do(t.Context(), "k", target.Nothing))
 	}
 }

@@ -47,6 +47,6 @@ func TestServerTimeoutsEndNeitherAHoldNorAWait(t *testing.T) {
 func TestDatabasesOfOneServerDoNotShareLocks(t *testing.T) {
 	target.Each(t, only(target.Pairs(direct...), "advisory"), func(t *testing.T, tg target.Target) {
 		acquire(t, tg.Connect(t).Locker(t), "k")
-		require.NoError(t, target.New(t, tg.Pair).Connect(t).Locker(t).TryDo(t.Context(), "k", nothing))
+		require.NoError(t, target.New(t, tg.Pair).Connect(t).Locker(t).TryDo(t.Context(), "k", target.Nothing))
 	})
 }

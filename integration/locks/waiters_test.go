@@ -23,7 +23,7 @@ func TestWaitersQueueInTheServerOnOneConnection(t *testing.T) {
 		l := c.Locker(t)
 		var waiters []<-chan error
 		for range 30 {
-			waiters = append(waiters, await.Go(func() error { return l.Do(t.Context(), "k", nothing) }))
+			waiters = append(waiters, await.Go(func() error { return l.Do(t.Context(), "k", target.Nothing) }))
 		}
 		observe(t, tg).awaitBlocked()
 		require.LessOrEqual(t, c.Stats().InUse, 5, "one to wait on, and at most four for short statements")
@@ -43,7 +43,7 @@ func TestWaitersOnManyKeysLeaveThePoolUsable(t *testing.T) {
 		var waiters []<-chan error
 		for i := range keys {
 			acquire(t, holder, fmt.Sprint(i))
-			waiters = append(waiters, await.Go(func() error { return l.Do(t.Context(), fmt.Sprint(i), nothing) }))
+			waiters = append(waiters, await.Go(func() error { return l.Do(t.Context(), fmt.Sprint(i), target.Nothing) }))
 		}
 		requireBusyFor(t, 500*time.Millisecond, l, "0")
 

@@ -277,5 +277,5 @@ func (a *app) endSessions(t *testing.T, ids []int64) {
 // requireNoConnection checks that the server refuses the app one more connection.
 func (a *app) requireNoConnection(t *testing.T) {
 	t.Helper()
-	require.ErrorContains(t, a.Server.Open(t).PingContext(bounded(t)), "connections")
+	require.ErrorContains(t, a.Server.Open(t).PingContext(await.Bounded(t)), "connections")
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/sqllock/sqllock/election"
 	"github.com/sqllock/sqllock/fence"
 	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/txlock"
@@ -35,7 +37,7 @@ func expecting(want, err error) error {
 func lockCalls(a *app, l, rival *lock.Locker) map[string]publicCall {
 	do := func(opts ...lock.Option) publicCall {
 		return func(_ *testing.T, key string) call {
-			return func(ctx context.Context) error { return l.Do(ctx, key, nothing, opts...) }
+			return func(ctx context.Context) error { return l.Do(ctx, key, target.Nothing, opts...) }
 		}
 	}
 	// holding cancels only fn, and not the lease that it is called under.
@@ -64,15 +66,15 @@ func lockCalls(a *app, l, rival *lock.Locker) map[string]publicCall {
 		"Fair":        do(lock.Fair()),
 		"WithPermits": do(lock.WithPermits(3)),
 		"TryDo": func(_ *testing.T, key string) call {
-			return func(ctx context.Context) error { return l.TryDo(ctx, key, nothing) }
+			return func(ctx context.Context) error { return l.TryDo(ctx, key, target.Nothing) }
 		},
 		"DoAll": func(_ *testing.T, key string) call {
-			return func(ctx context.Context) error { return l.DoAll(ctx, []string{key + "a", key + "b"}, nothing) }
+			return func(ctx context.Context) error { return l.DoAll(ctx, []string{key + "a", key + "b"}, target.Nothing) }
 		},
 		"Do on a busy key": func(t *testing.T, key string) call {
 			acquire(t, rival, key)
 			return func(ctx context.Context) error {
-				return expecting(lock.ErrBusy, l.Do(ctx, key, nothing, lock.WithWait(50*time.Millisecond)))
+				return expecting(lock.ErrBusy, l.Do(ctx, key, target.Nothing, lock.WithWait(50*time.Millisecond)))
 			}
 		},
 		"Token":          holding(func(ctx context.Context, lease *lock.Lease) error { return errorOf(lease.Token(ctx)) }),
@@ -101,7 +103,7 @@ func handleCalls(a *app, l *lock.Locker, requests *idempotency.Guard) map[string
 		},
 		"idempotency Settle": func(t *testing.T, key string) call {
 			failure, r := errors.New("no answer"), request(key)
-			_, err := requests.Do(bounded(t), r, func(context.Context) ([]byte, error) { return nil, failure })
+			_, err := requests.Do(await.Bounded(t), r, func(context.Context) ([]byte, error) { return nil, failure })
 			require.ErrorIs(t, err, failure)
 			return func(ctx context.Context) error { return requests.Settle(ctx, r.Scope, r.Key, nil) }
 		},
@@ -152,7 +154,7 @@ func TestCancellationClosesNoConnectionThatOthersNeed(t *testing.T) {
 				check()
 			})
 		}
-		require.ErrorIs(t, rival.TryDo(t.Context(), "bystander", nothing), lock.ErrBusy)
+		require.ErrorIs(t, rival.TryDo(t.Context(), "bystander", target.Nothing), lock.ErrBusy)
 		require.NoError(t, bystander.Release(t.Context()))
 	})
 }

@@ -45,7 +45,7 @@ func TestTransactionsThatWaitForAHolderLeaveItAConnection(t *testing.T) {
 	for name, opts := range map[string][]lock.Option{"plain": nil, "fair": {lock.Fair()}} {
 		t.Run(name, func(t *testing.T) {
 			each(t, []string{"uniquekey", "advisory"}, []flavour{onPgxpool, onMySQL}, 10, func(t *testing.T, a *app) {
-				ctx, l, guard := bounded(t), a.locker(t), a.idempotency(t)
+				ctx, l, guard := await.Bounded(t), a.locker(t), a.idempotency(t)
 				require.NoError(t, txlock.Do(ctx, a.handle, "set-up", func(ctx context.Context, tx *sql.Tx) error {
 					_, err := tx.ExecContext(ctx, "INSERT INTO sqllock_counters VALUES ('orders', 0)")
 					return err
@@ -58,7 +58,7 @@ func TestTransactionsThatWaitForAHolderLeaveItAConnection(t *testing.T) {
 						if _, err := tx.ExecContext(ctx, "UPDATE sqllock_counters SET value = value + 1 WHERE name = 'orders'"); err != nil {
 							return err
 						}
-						return l.Do(ctx, "wallet", nothing, opts...)
+						return l.Do(ctx, "wallet", target.Nothing, opts...)
 					})
 				})
 				await.Until(t, "the waiters have all that they may take", func() bool { return begun.Load() >= 8 })
@@ -75,7 +75,7 @@ func TestTransactionsThatWaitForAHolderLeaveItAConnection(t *testing.T) {
 
 func TestTwoInstancesFullOfWaitersForEachOthersKey(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
-		ctx := bounded(t)
+		ctx := await.Bounded(t)
 		var begun atomic.Int32
 		var holders, waiters []func() error
 		for i := range 2 {
@@ -90,7 +90,7 @@ func TestTwoInstancesFullOfWaitersForEachOthersKey(t *testing.T) {
 			waiters = append(waiters, func() error {
 				return doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
 					begun.Add(1)
-					return l.Do(ctx, fmt.Sprint(1-i), nothing)
+					return l.Do(ctx, fmt.Sprint(1-i), target.Nothing)
 				})
 			})
 		}
@@ -103,7 +103,7 @@ func TestTwoInstancesFullOfWaitersForEachOthersKey(t *testing.T) {
 
 func TestHandlersThatAlsoQueryThePool(t *testing.T) {
 	each(t, uniquekey, flavours, 4, func(t *testing.T, a *app) {
-		ctx := bounded(t)
+		ctx := await.Bounded(t)
 		handler := a.idempotency(t).TxMiddleware(func(*http.Request) string { return "user" })(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(100 * time.Millisecond) // so that all that can begin have begun
 			if a.query(r.Context()) == nil {
@@ -169,7 +169,7 @@ func TestABacklogOfSlowWorkKeepsNoRequestWaiting(t *testing.T) {
 			return nil
 		})
 		await.Until(t, "the work has begun", func() bool { return running.Load() >= 6 })
-		ctx, guard := bounded(t), a.idempotency(t)
+		ctx, guard := await.Bounded(t), a.idempotency(t)
 		for range 10 {
 			require.NoError(t, doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error { return a.query(ctx) }))
 		}
@@ -188,7 +188,7 @@ func TestWorkThatWaitsForAKeyLeavesItsPlaceToOtherWork(t *testing.T) {
 			if begun.Add(1) > 2 { // the first two had both places
 				return nil
 			}
-			return l.Do(ctx, "key", nothing)
+			return l.Do(ctx, "key", target.Nothing)
 		})
 		await.Until(t, "the others have succeeded", func() bool { return succeeded.Load() == 2 })
 		require.NoError(t, holder.Release(t.Context()))
@@ -199,14 +199,14 @@ func TestWorkThatWaitsForAKeyLeavesItsPlaceToOtherWork(t *testing.T) {
 // The second run gets the key first, and every place belongs to a run that waits for it.
 func TestASecondRunGivesItsKeyToRunsThatCannotStartAgain(t *testing.T) {
 	each(t, uniquekey, []flavour{onPgxpool}, 4, func(t *testing.T, a *app) {
-		ctx, l, guard := bounded(t), a.locker(t), a.idempotency(t)
+		ctx, l, guard := await.Bounded(t), a.locker(t), a.idempotency(t)
 		holder := acquire(t, l, "hot")
 		var runs, waiting, inside, most atomic.Int32
 		restarted := await.Go(func() error {
 			return doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
 				most.Store(inside.Load())
 				defer runs.Add(1)
-				return l.Do(ctx, "hot", nothing)
+				return l.Do(ctx, "hot", target.Nothing)
 			})
 		})
 		await.Until(t, "it has given up", func() bool { return runs.Load() > 0 })
@@ -215,7 +215,7 @@ func TestASecondRunGivesItsKeyToRunsThatCannotStartAgain(t *testing.T) {
 				waiting.Add(1)
 				inside.Add(1)
 				defer inside.Add(-1)
-				return l.Do(ctx, "hot", nothing, lock.WithWait(time.Minute))
+				return l.Do(ctx, "hot", target.Nothing, lock.WithWait(time.Minute))
 			})
 		})
 		await.Until(t, "they have every place", func() bool { return int(waiting.Load()) == a.size-1 })
@@ -226,7 +226,7 @@ func TestASecondRunGivesItsKeyToRunsThatCannotStartAgain(t *testing.T) {
 
 func TestHoldersOfLeasesThatAlsoUseASecondConnection(t *testing.T) {
 	each(t, []string{"uniquekey", "advisory"}, []flavour{onPgxpool, onMySQL}, 4, func(t *testing.T, a *app) {
-		ctx, l, guard := bounded(t), a.locker(t), a.idempotency(t)
+		ctx, l, guard := await.Bounded(t), a.locker(t), a.idempotency(t)
 		require.NoError(t, together(8, func(i int) error {
 			return doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
 				return l.Do(ctx, fmt.Sprint(i), func(ctx context.Context) error {
@@ -243,7 +243,7 @@ func TestATxlockInsideAnotherWithAnOutsideContext(t *testing.T) {
 	for _, size := range []int{2, 3} {
 		t.Run(fmt.Sprint("a pool of ", size), func(t *testing.T) {
 			each(t, uniquekey, []flavour{onPgx}, size, func(t *testing.T, a *app) {
-				outside := bounded(t)
+				outside := await.Bounded(t)
 				var begun atomic.Int32
 				require.NoError(t, together(size-1, func(i int) error {
 					return txlock.Do(outside, a.handle, fmt.Sprint(i), func(context.Context, *sql.Tx) error {
@@ -261,7 +261,7 @@ func TestATxlockInsideAnotherWithAnOutsideContext(t *testing.T) {
 func TestRequestsThatFillAPoolerAndThenTakeALease(t *testing.T) {
 	t.Parallel()
 	pooled, _ := behindPooler(t, "uniquekey")
-	ctx, c := bounded(t), pooled.Connect(t)
+	ctx, c := await.Bounded(t), pooled.Connect(t)
 	l := c.Locker(t)
 	guard, err := idempotency.New(c.Handle)
 	require.NoError(t, err)
@@ -271,7 +271,7 @@ func TestRequestsThatFillAPoolerAndThenTakeALease(t *testing.T) {
 			key := rand.Text()
 			err = errors.Join(err, doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
 				time.Sleep(500 * time.Millisecond)
-				return l.Do(ctx, key, nothing)
+				return l.Do(ctx, key, target.Nothing)
 			}))
 		}
 		return err

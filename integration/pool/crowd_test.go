@@ -13,6 +13,7 @@ import (
 	"github.com/sqllock/sqllock/election"
 	"github.com/sqllock/sqllock/fence"
 	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
 )
 
@@ -77,7 +78,7 @@ func crowded(t *testing.T, a *app, n int, disturb func(l *lock.Locker, sessions 
 	require.NoError(t, wait())
 	require.NoError(t, bystander.Release(t.Context()))
 	require.NoError(t, context.Cause(term))
-	require.NoError(t, leader.IsLeader(bounded(t)))
+	require.NoError(t, leader.IsLeader(await.Bounded(t)))
 }
 
 // The strategies are those that can hold more keys than the pool has connections.
@@ -87,7 +88,9 @@ func TestCancelledReaderCostsTheCrowdNothing(t *testing.T) {
 			a.network.Delay(5 * time.Millisecond)
 			defer a.network.Heal()
 			hangUp(t, 10, func(n int) call {
-				return func(ctx context.Context) error { return l.Do(ctx, fmt.Sprint("read", n), nothing, lock.Shared()) }
+				return func(ctx context.Context) error {
+					return l.Do(ctx, fmt.Sprint("read", n), target.Nothing, lock.Shared())
+				}
 			})
 		})
 	})

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
 	"github.com/sqllock/sqllock/lock"
 )
@@ -17,13 +18,13 @@ func TestTransactionsThatFillThePoolGetTheirKeys(t *testing.T) {
 		txs := a.open(t, a.size)
 		onlyTransactions := func() bool { return len(a.sessions(t, txs...)) == 0 }
 
-		ctx := bounded(t)
-		require.NoError(t, together(len(txs), func(i int) error { return l.Do(ctx, fmt.Sprint("key", i), nothing) })())
+		ctx := await.Bounded(t)
+		require.NoError(t, together(len(txs), func(i int) error { return l.Do(ctx, fmt.Sprint("key", i), target.Nothing) })())
 
 		lease := acquire(t, l, "long", lock.WithTTL(shortTTL))
-		require.ErrorIs(t, a.other.Locker(t).Do(t.Context(), "long", nothing, lock.WithWait(shortTTL*5/4)), lock.ErrBusy)
+		require.ErrorIs(t, a.other.Locker(t).Do(t.Context(), "long", target.Nothing, lock.WithWait(shortTTL*5/4)), lock.ErrBusy)
 		require.NoError(t, lease.Release(t.Context()))
-		require.NoError(t, l.Close(bounded(t)))
+		require.NoError(t, l.Close(await.Bounded(t)))
 		await.Until(t, "Close has left no connection beside the pool", onlyTransactions)
 		for _, tx := range txs {
 			require.NoError(t, tx.commit())

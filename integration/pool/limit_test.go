@@ -47,7 +47,7 @@ func TestCallWithNoConnectionToBeHadNamesThePool(t *testing.T) {
 		}
 		for _, strategy := range dburl.Strategies {
 			l := a.lockerOf(t, strategy)
-			calls["Do with "+strategy] = func(ctx context.Context) error { return l.Do(ctx, strategy, nothing) }
+			calls["Do with "+strategy] = func(ctx context.Context) error { return l.Do(ctx, strategy, target.Nothing) }
 		}
 
 		// fence.Do needs a lease, and this pool can give none.
@@ -124,7 +124,7 @@ func TestDoInNeedsNoSecondConnection(t *testing.T) {
 		require.NoError(t, tx.commit())
 
 		relent()
-		again, err := requests.DoTx(bounded(t), request("key"), noResultTx)
+		again, err := requests.DoTx(await.Bounded(t), request("key"), noResultTx)
 		require.NoError(t, err)
 		require.Equal(t, "first", string(again.Value))
 	})
@@ -157,7 +157,7 @@ func TestCompleteNeedsNoSecondConnection(t *testing.T) {
 		relent()
 		close(finish)
 		require.NoError(t, await.Value(t, result))
-		history, err := s.History(bounded(t), scheduler.Query{Job: "job"})
+		history, err := s.History(await.Bounded(t), scheduler.Query{Job: "job"})
 		require.NoError(t, err)
 		history = slices.DeleteFunc(history, func(r scheduler.Record) bool { return r.Tick.After(tick) }) // skipped, if the run was long
 		require.Len(t, history, 1)

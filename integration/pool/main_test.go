@@ -21,14 +21,6 @@ const shortTTL = 3 * time.Second
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func nothing(context.Context) error { return nil }
-
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), await.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 // acquire returns a lease that lasts until cleanup at the latest.
 func acquire(t *testing.T, l *lock.Locker, key string, opts ...lock.Option) *lock.Lease {
 	t.Helper()
@@ -40,16 +32,8 @@ func acquire(t *testing.T, l *lock.Locker, key string, opts ...lock.Option) *loc
 
 // together calls fn from n goroutines. wait returns their errors.
 func together(n int, fn func(i int) error) (wait func() error) {
-	results := make([]<-chan error, n)
-	for i := range n {
-		results[i] = await.Go(func() error { return fn(i) })
-	}
-	return func() (err error) {
-		for _, r := range results {
-			err = errors.Join(err, <-r)
-		}
-		return err
-	}
+	results := await.Together(n, fn)
+	return func() error { return errors.Join(results()...) }
 }
 
 // A call is what a caller does with a context that it may cancel.
@@ -64,7 +48,7 @@ func hangUp(t *testing.T, parts int, prepare func(n int) call) {
 	for n := range 2 { // the first may have to connect, and prepare statements
 		do := prepare(n)
 		start := time.Now()
-		require.NoError(t, do(bounded(t)))
+		require.NoError(t, do(await.Bounded(t)))
 		took = min(took, time.Since(start))
 	}
 	random := rand.New(rand.NewPCG(1, 2))

@@ -53,7 +53,7 @@ func TestEverythingRunsOnFourConnectionsBesideAFullPool(t *testing.T) {
 		const callers = 24
 		txs := a.open(t, a.size)
 		ours := func() int { return len(a.sessions(t, txs...)) }
-		ctx, l, guard := bounded(t), a.locker(t), a.idempotency(t)
+		ctx, l, guard := await.Bounded(t), a.locker(t), a.idempotency(t)
 		q, ran, stop := loops(t, a.handle, l)
 		burst := await.Go(together(callers, func(i int) error {
 			return l.Do(ctx, fmt.Sprint(i%8), func(ctx context.Context) error {
@@ -80,7 +80,7 @@ func TestEverythingRunsOnFourConnectionsBesideAFullPool(t *testing.T) {
 // The lease has been waited for, in the server, on a connection of the application's.
 func TestHeldLeasesAndIdleLoopsLeaveTheApplicationItsWholePool(t *testing.T) {
 	each(t, []string{"uniquekey", "forupdate", "advisory"}, []flavour{onPgxpool, onMySQL}, 6, func(t *testing.T, a *app) {
-		ctx, l := bounded(t), a.locker(t)
+		ctx, l := await.Bounded(t), a.locker(t)
 		_, _, stop := loops(t, a.handle, l)
 		defer stop()
 		rival := acquire(t, a.other.Locker(t), "key")
@@ -96,7 +96,7 @@ func TestHeldLeasesAndIdleLoopsLeaveTheApplicationItsWholePool(t *testing.T) {
 func TestStalledBackgroundWorkDelaysNoRenewal(t *testing.T) {
 	each(t, uniquekey, []flavour{onPgxpool}, 4, func(t *testing.T, a *app) {
 		a.open(t, a.size)
-		ctx, l, guard := bounded(t), a.locker(t), a.idempotency(t)
+		ctx, l, guard := await.Bounded(t), a.locker(t), a.idempotency(t)
 		q, _, stop := loops(t, a.handle, l)
 		defer stop()
 		lease := acquire(t, l, "key", lock.WithTTL(shortTTL))
@@ -107,7 +107,7 @@ func TestStalledBackgroundWorkDelaysNoRenewal(t *testing.T) {
 		stalled := together(8, func(int) error {
 			return errors.Join(errorOf(guard.Do(ctx, request(rand.Text()), noResult)), q.Enqueue(ctx, mail))
 		})
-		require.ErrorIs(t, a.other.Locker(t).Do(ctx, "key", nothing, lock.WithWait(shortTTL*5/4)), lock.ErrBusy)
+		require.ErrorIs(t, a.other.Locker(t).Do(ctx, "key", target.Nothing, lock.WithWait(shortTTL*5/4)), lock.ErrBusy)
 		require.NoError(t, errors.Join(lease.Release(ctx), stall.Rollback(), stalled()))
 	})
 }
@@ -121,12 +121,12 @@ func TestAConnectionThatWasClosedWhileIdleCostsNoError(t *testing.T) {
 		q, err := tasks.New(a.handle, inMemory)
 		require.NoError(t, err)
 		for range 2 {
-			require.NoError(t, q.Enqueue(bounded(t), mail))
+			require.NoError(t, q.Enqueue(await.Bounded(t), mail))
 			kept := a.sessions(t)
 			require.Len(t, kept, 1, "a queue keeps one for as long as its locker is open")
 			a.endSessions(t, kept)
 		}
-		require.NoError(t, errors.Join(q.Enqueue(bounded(t), mail), inMemory.Close(bounded(t))))
+		require.NoError(t, errors.Join(q.Enqueue(await.Bounded(t), mail), inMemory.Close(await.Bounded(t))))
 		await.Until(t, "nothing is left", func() bool { return len(a.sessions(t)) == 0 })
 		require.EqualValues(t, 3, a.other.Int(t, "SELECT count(*) FROM sqllock_task_requests"))
 	})
@@ -134,7 +134,7 @@ func TestAConnectionThatWasClosedWhileIdleCostsNoError(t *testing.T) {
 
 func TestTxlockAloneKeepsNoConnection(t *testing.T) {
 	each(t, uniquekey, []flavour{onPgx, onMySQL}, 2, func(t *testing.T, a *app) {
-		require.NoError(t, txlock.Do(bounded(t), a.handle, "key", noWrites))
+		require.NoError(t, txlock.Do(await.Bounded(t), a.handle, "key", noWrites))
 		txs := a.open(t, a.size)
 		await.Until(t, "only the pool's are open", func() bool { return len(a.sessions(t, txs...)) == 0 })
 	})
@@ -198,7 +198,7 @@ func TestEveryConstructorOfPgx(t *testing.T) {
 			a := unproxied(t, tg, open(t, tg.URL()))
 			q, ran, stop := loops(t, a.handle, a.locker(t))
 			defer stop()
-			require.NoError(t, q.Enqueue(bounded(t), mail))
+			require.NoError(t, q.Enqueue(await.Bounded(t), mail))
 			await.Value(t, ran)
 			await.Until(t, "the queue listens", func() bool {
 				return a.other.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE usename = ? AND query LIKE 'LISTEN%'", a.Server.User()) > 0
@@ -219,7 +219,7 @@ func TestEveryWayToAPgxpoolSharesItsLimits(t *testing.T) {
 	t.Parallel()
 	pool := new2(t, target.New(t, target.Pair{Strategy: "uniquekey", Kind: servers.Postgres}).URL())
 	native, viaSQL := pgdb.FromPool(pool), onSQL(t, stdlib.OpenDBFromPool(pool))
-	require.NoError(t, txlock.Do(bounded(t), viaSQL, "key", func(ctx context.Context, outer *sql.Tx) error {
+	require.NoError(t, txlock.Do(await.Bounded(t), viaSQL, "key", func(ctx context.Context, outer *sql.Tx) error {
 		return txlock.Do(ctx, native, "key", func(_ context.Context, inner *sql.Tx) error {
 			require.Same(t, outer, inner)
 			return nil
@@ -231,7 +231,7 @@ func TestEveryWayToAPgxpoolSharesItsLimits(t *testing.T) {
 func TestASilentLinkKeepsNoCallerLongPastItsDeadline(t *testing.T) {
 	each(t, uniquekey, []flavour{onPgxpool}, 4, func(t *testing.T, a *app) {
 		guard := a.idempotency(t)
-		require.NoError(t, errorOf(guard.List(bounded(t))))
+		require.NoError(t, errorOf(guard.List(await.Bounded(t))))
 		a.network.Drop()
 		defer a.network.Heal()
 		brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
@@ -253,10 +253,10 @@ func TestAPoolThatCannotBeOpenedBeside(t *testing.T) {
 	defer pool.Close()
 	pool.SetMaxOpenConns(1)
 	a := &app{handle: sqlitedb.New(pool)}
-	require.NoError(t, migrations.Up(bounded(t), a.handle))
+	require.NoError(t, migrations.Up(await.Bounded(t), a.handle))
 	guard := a.idempotency(t)
 	for _, replayed := range []bool{false, true} {
-		result, err := guard.DoTx(bounded(t), request("key"), noResultTx)
+		result, err := guard.DoTx(await.Bounded(t), request("key"), noResultTx)
 		require.NoError(t, err)
 		require.Equal(t, replayed, result.Replayed)
 	}
@@ -269,7 +269,7 @@ func TestAServerThatTakesNoMoreConnections(t *testing.T) {
 			require.NoError(t, tx.commit())
 		}
 		a.requireNoConnection(t)
-		ctx, l := bounded(t), a.locker(t)
+		ctx, l := await.Bounded(t), a.locker(t)
 		require.NoError(t, together(8, func(i int) error { return l.Do(ctx, fmt.Sprint(i), a.query) })())
 		require.NoError(t, l.Close(ctx))
 		a.open(t, a.size)
@@ -279,7 +279,7 @@ func TestAServerThatTakesNoMoreConnections(t *testing.T) {
 func TestAnOptionRaisesTheNumberForEveryHandle(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
 		const raised = 7
-		ctx, c, other := bounded(t), tg.Connect(t, sqldb.WithConnections(raised)), tg.Connect(t)
+		ctx, c, other := await.Bounded(t), tg.Connect(t, sqldb.WithConnections(raised)), tg.Connect(t)
 		c.SetMaxOpenConns(2) // which lends none
 		second := pgdb.New(c.DB)
 		s, err := scheduler.New(second, target.Client{Driver: strategy.New(second)}.Locker(t))
@@ -299,7 +299,7 @@ func TestAnOptionRaisesTheNumberForEveryHandle(t *testing.T) {
 // InnoDB waits a whole second for a row, which is longer than a renewal can.
 func TestTriesOfLockedRowsDelayNoRenewal(t *testing.T) {
 	each(t, uniquekey, []flavour{onMySQL}, 3, func(t *testing.T, a *app) {
-		ctx, l := bounded(t), a.locker(t)
+		ctx, l := await.Bounded(t), a.locker(t)
 		tx, err := a.other.BeginTx(ctx, nil)
 		require.NoError(t, err)
 		defer tx.Rollback()

@@ -54,7 +54,7 @@ func TestSlowQueriesThroughAPoolerKeepTheLeaseOrAreNamed(t *testing.T) {
 					AND pid <> pg_backend_pid() AND query NOT LIKE 'LOCK TABLE%'`) >= serverConnections
 			})
 
-			rival := direct.Locker(t).Do(t.Context(), "key", nothing, lock.WithWait(shortTTL*5/4))
+			rival := direct.Locker(t).Do(t.Context(), "key", target.Nothing, lock.WithWait(shortTTL*5/4))
 			if loss := context.Cause(lease.Context()); loss != nil {
 				require.ErrorIs(t, loss, lock.ErrLost)
 				require.ErrorContains(t, loss, "pooler")
@@ -81,7 +81,7 @@ func TestMoreHoldersThanAPoolerHasConnectionsAllFinish(t *testing.T) {
 
 			var holders atomic.Int64
 			everyConnectionHeld := make(chan struct{})
-			ctx := bounded(t)
+			ctx := await.Bounded(t)
 			require.NoError(t, together(2*serverConnections, func(i int) error {
 				return lockers[i%pools].Do(ctx, fmt.Sprint("key", i), func(ctx context.Context) error {
 					// Holders dawdle, so that as many as are allowed hold at once.

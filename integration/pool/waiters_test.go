@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
 	"github.com/sqllock/sqllock/lock"
 )
@@ -20,7 +21,7 @@ func TestWaitersLeaveTheApplicationAConnection(t *testing.T) {
 		for i := range leases {
 			leases[i] = acquire(t, holder, fmt.Sprint("key", i))
 		}
-		wait := together(len(leases), func(i int) error { return l.Do(t.Context(), fmt.Sprint("key", i), nothing) })
+		wait := together(len(leases), func(i int) error { return l.Do(t.Context(), fmt.Sprint("key", i), target.Nothing) })
 
 		// A wait in the server lasts a second, so this outlasts a whole one.
 		for start := time.Now(); time.Since(start) < 2*time.Second; time.Sleep(20 * time.Millisecond) {

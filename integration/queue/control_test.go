@@ -116,7 +116,7 @@ func TestTheReaperLeavesOnceToADuplicateThatHasNotBeenMerged(t *testing.T) {
 
 func TestOurNotificationFollowsTheCallersCommit(t *testing.T) {
 	eachOf(t, []servers.Kind{servers.Postgres}, func(t *testing.T, tg target.Target) {
-		ctx, in := bounded(t), newInstance(t, tg)
+		ctx, in := await.Bounded(t), newInstance(t, tg)
 		listener, err := pgx.Connect(ctx, tg.URL())
 		require.NoError(t, err)
 		defer listener.Close(ctx)

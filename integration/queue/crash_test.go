@@ -81,7 +81,7 @@ func work(args []string) error {
 func TestATakeoverNeedsNoConnectionOfThePool(t *testing.T) {
 	eachOf(t, []servers.Kind{servers.Postgres, servers.MySQL}, func(t *testing.T, tg target.Target) {
 		const size = 10
-		in, ctx := newInstance(t, tg), bounded(t)
+		in, ctx := newInstance(t, tg), await.Bounded(t)
 		in.client.SetMaxOpenConns(size)
 		in.client.MustExec(t, createEffects)
 		in.client.MustExec(t, "INSERT INTO sqllock_counters VALUES ('stock', 0)")

@@ -79,7 +79,7 @@ func TestEnqueuingWaitsForNobody(t *testing.T) {
 			txs, keys := []*sql.Tx{in.begin(level), in.begin(level), in.begin(level)}, []string{"a", "b", "c"}
 			for turn := range keys {
 				for i, tx := range txs {
-					require.NoError(t, in.CancelIn(bounded(t), tx, "k", keys[(i+turn)%3]))
+					require.NoError(t, in.CancelIn(await.Bounded(t), tx, "k", keys[(i+turn)%3]))
 					in.enqueueIn(tx, "k", keys[(i+turn)%3])
 				}
 				// Nor does an exchange wait for them.
@@ -118,7 +118,7 @@ func TestAnExchangeThatIsCutOffHoldsUpNoEnqueueAndItsKindNotForLong(t *testing.T
 		tx := in.begin(sql.LevelSerializable)
 		in.enqueueIn(tx, "k", "a")
 		require.NoError(t, tx.Commit())
-		require.NoError(t, in.Enqueue(bounded(t), tasks.Request{Kind: "k", Key: "a", Payload: []byte("last")}))
+		require.NoError(t, in.Enqueue(await.Bounded(t), tasks.Request{Kind: "k", Key: "a", Payload: []byte("last")}))
 		require.NoError(t, blocker.Rollback())
 		in.start()
 		require.Equal(t, "last", string(await.Value(t, started).Payload))
@@ -135,7 +135,7 @@ func TestEnqueueJoinsOurTransactionsAndNeedsNoSecondConnection(t *testing.T) {
 		in.enqueueIn(tx, "k", "own")
 		require.NoError(t, tx.Commit())
 		for key, result := range map[string]error{"txlock": nil, "undone": errUndo} {
-			require.ErrorIs(t, txlock.Do(bounded(t), in.client.Handle, "lock", func(ctx context.Context, _ *sql.Tx) error {
+			require.ErrorIs(t, txlock.Do(await.Bounded(t), in.client.Handle, "lock", func(ctx context.Context, _ *sql.Tx) error {
 				return errors.Join(in.Enqueue(ctx, tasks.Request{Kind: "k", Key: key}), result)
 			}), result)
 		}
@@ -145,7 +145,7 @@ func TestEnqueueJoinsOurTransactionsAndNeedsNoSecondConnection(t *testing.T) {
 		require.NoError(t, err)
 		defer guard.Close(context.Background())
 		for key, status := range map[string]int{"http": http.StatusCreated, "refused": http.StatusBadRequest} {
-			w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(bounded(t), http.MethodPost, "/", nil)
+			w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(await.Bounded(t), http.MethodPost, "/", nil)
 			r.Header.Set("Idempotency-Key", key)
 			guard.TxMiddleware(func(*http.Request) string { return "user" })(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				assert.NoError(t, in.Enqueue(r.Context(), tasks.Request{Kind: "k", Key: key}))

@@ -42,12 +42,6 @@ func eachOf(t *testing.T, kinds []servers.Kind, fn func(*testing.T, target.Targe
 	target.Each(t, target.Databases(kinds...), fn)
 }
 
-func bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), await.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 // An instance is a queue with a pool of its own, as one process would have.
 type instance struct {
 	*tasks.Queue
@@ -138,7 +132,7 @@ func (in *instance) begin(level sql.IsolationLevel) *sql.Tx {
 
 func (in *instance) enqueueIn(tx sqldb.Tx, kind, key string) {
 	in.t.Helper()
-	require.NoError(in.t, in.EnqueueIn(bounded(in.t), tx, tasks.Request{Kind: kind, Key: key}))
+	require.NoError(in.t, in.EnqueueIn(await.Bounded(in.t), tx, tasks.Request{Kind: kind, Key: key}))
 }
 
 // numbered returns requests for n keys.

@@ -33,7 +33,7 @@ func TestLimitersShareAnAllowanceExactly(t *testing.T) {
 			for i := range 30 {
 				callers.Go(func() {
 					for range 2 {
-						result, err := l.Allow(bounded(t), fmt.Sprint(i%keys))
+						result, err := l.Allow(await.Bounded(t), fmt.Sprint(i%keys))
 						assert.NoError(t, err)
 						if result.Allowed {
 							allowed.Add(1)
@@ -58,7 +58,7 @@ func TestWaitSpacesCallsAndIdleKeysAreReaped(t *testing.T) {
 		limiters, began := []*ratelimit.Limiter{newLimiter(t, c, n, time.Second), newLimiter(t, tg.ForQueries().Connect(t), n, time.Second)}, time.Now()
 		var callers sync.WaitGroup
 		for i := range calls {
-			callers.Go(func() { assert.NoError(t, limiters[i%2].Wait(bounded(t), "key")) })
+			callers.Go(func() { assert.NoError(t, limiters[i%2].Wait(await.Bounded(t), "key")) })
 		}
 		callers.Wait()
 		require.GreaterOrEqual(t, time.Since(began), (calls-1)*time.Second/n)

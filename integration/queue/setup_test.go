@@ -59,12 +59,12 @@ func TestAPoolOfFour(t *testing.T) {
 		plain := in.watch("plain")
 		in.start()
 		for range 2 {
-			require.NoError(t, in.Enqueue(bounded(t), tasks.Request{Kind: "plain", Key: "\x00\xff", Payload: []byte("\x00\xff")}))
+			require.NoError(t, in.Enqueue(await.Bounded(t), tasks.Request{Kind: "plain", Key: "\x00\xff", Payload: []byte("\x00\xff")}))
 			require.Equal(t, tasks.Task{Kind: "plain", Key: "\x00\xff", Payload: []byte("\x00\xff"), Attempt: 1}, await.Value(t, plain))
 			in.enqueueMany("tx", 5)
 			await.Until(t, "two transactions to be open", func() bool { return len(g.started) == 2 })
 		}
-		require.NoError(t, txlock.Do(bounded(t), db, "k", func(context.Context, *sql.Tx) error { return nil }), "the application has a connection left")
+		require.NoError(t, txlock.Do(await.Bounded(t), db, "k", func(context.Context, *sql.Tx) error { return nil }), "the application has a connection left")
 		close(g.release)
 		in.awaitEmpty()
 	}

@@ -93,7 +93,7 @@ func init() {
 func TestShortProgramsShareABacklog(t *testing.T) {
 	target.Each(t, target.Databases(target.SQLite), func(t *testing.T, tg target.Target) {
 		c := tg.Connect(t)
-		fill(t, c, "jobs", expired, numbered("%d", many)...)
+		fill(t, c, "jobs", expired, target.Numbered("%d", many)...)
 		c.MustExec(t, "CREATE TRIGGER slow AFTER DELETE ON sqllock_jobs BEGIN SELECT slow_batch(); END")
 		for left := int64(many); left > 0; {
 			await(t, "a program has time to reap", func() bool {
@@ -111,10 +111,10 @@ func TestLongBacklogIsCountedOnce(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		const rows = 20_000
 		c := tg.Connect(t)
-		for chunk := range slices.Chunk(numbered("%d dead", rows), 250) {
+		for chunk := range slices.Chunk(target.Numbered("%d dead", rows), 250) {
 			fill(t, c, "locks", expired, chunk...)
 		}
-		fill(t, c, "locks", later, numbered("%d live", 10)...)
+		fill(t, c, "locks", later, target.Numbered("%d live", 10)...)
 		deleted, err := reaper.Once(bounded(t), c.Handle)
 		require.NoError(t, err)
 		require.Equal(t, map[string]int64{"sqllock_locks": rows}, deleted)

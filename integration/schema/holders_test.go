@@ -91,7 +91,7 @@ func TestAggressiveReaper(t *testing.T) {
 		holder, rival := c.Locker(t), tg.Connect(t, sqldb.WithoutReaper()).Locker(t)
 
 		for round := 0; round < 4 || reaped.Load() == 0; round++ {
-			keys := numbered(fmt.Sprint(round, " %d"), 12)
+			keys := target.Numbered(fmt.Sprint(round, " %d"), 12)
 			fill(t, c, table, expired, keys...)
 			var g errgroup.Group
 			g.SetLimit(2)

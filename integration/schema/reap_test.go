@@ -36,8 +36,8 @@ func TestOnceDeletesExpiredRowsAndNoOthers(t *testing.T) {
 			if table == "anchors" && tg.Kind == target.SQLite {
 				continue
 			}
-			fill(t, c, table, expired, append(numbered("%d dead", many), "\x00\x00", "\xff\\\"")...)
-			fill(t, c, table, later, numbered("%d live", 10)...)
+			fill(t, c, table, expired, append(target.Numbered("%d dead", many), "\x00\x00", "\xff\\\"")...)
+			fill(t, c, table, later, target.Numbered("%d live", 10)...)
 			dead["sqllock_"+table], live[table] = many+2, 10
 		}
 
@@ -128,7 +128,7 @@ func TestWithoutReaperThenRun(t *testing.T) {
 func TestOneInstanceAtATime(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
-		fill(t, c, "locks", expired, numbered("%d", many)...)
+		fill(t, c, "locks", expired, target.Numbered("%d", many)...)
 		// A reaper that stalls loses its turn, but not before this.
 		turnEnds := time.Now().Add(5 * time.Second)
 		var first, total atomic.Int64

@@ -51,13 +51,6 @@ func fill(t *testing.T, c target.Client, table string, expires int64, keys ...st
 	c.MustExec(t, "INSERT INTO sqllock_"+table+" ("+columns+", expire_time) VALUES "+strings.Join(rows, ", "), args...)
 }
 
-func numbered(format string, n int) (keys []string) {
-	for i := range n {
-		keys = append(keys, fmt.Sprintf(format, i))
-	}
-	return keys
-}
-
 func count(t *testing.T, c target.Client, table string) int64 {
 	t.Helper()
 	return c.Int(t, "SELECT count(*) FROM sqllock_"+table)

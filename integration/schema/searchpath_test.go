@@ -63,8 +63,6 @@ func (r roles) requireRefusal(t *testing.T, err error) {
 	}
 }
 
-func nothing(context.Context) error { return nil }
-
 func begin(t *testing.T, db *sql.DB, statements ...string) *sql.Tx {
 	tx, err := db.BeginTx(bounded(t), nil)
 	require.NoError(t, err)
@@ -79,7 +77,7 @@ func begin(t *testing.T, db *sql.DB, statements ...string) *sql.Tx {
 func requireExclusion(t *testing.T, holder, other target.Client) {
 	t.Helper()
 	require.NoError(t, holder.Locker(t).TryDo(bounded(t), "k", func(context.Context) error {
-		require.ErrorIs(t, other.Locker(t).TryDo(bounded(t), "k", nothing), lock.ErrBusy)
+		require.ErrorIs(t, other.Locker(t).TryDo(bounded(t), "k", target.Nothing), lock.ErrBusy)
 		return nil
 	}))
 }
@@ -98,7 +96,7 @@ func TestTwoSetsChosenByRoleAreRefused(t *testing.T) {
 
 		for _, tg := range []target.Target{r.worker, r.web} {
 			for _, tg.Pair = range target.Pairs(tg.Kind) {
-				r.requireRefusal(t, tg.Connect(t).Locker(t).TryDo(ctx, "k", nothing))
+				r.requireRefusal(t, tg.Connect(t).Locker(t).TryDo(ctx, "k", target.Nothing))
 			}
 			c := tg.Connect(t, sqldb.WithoutReaper())
 			r.requireRefusal(t, migrations.Up(ctx, c.Handle))
@@ -134,7 +132,7 @@ func TestSecondRoleDoesNotStartASecondSet(t *testing.T) {
 		require.NoError(t, migrations.Up(bounded(t), r.worker.Connect(t).Handle))
 		web := r.web.Connect(t)
 		r.requireRefusal(t, migrations.Up(bounded(t), web.Handle))
-		r.requireRefusal(t, web.Locker(t).TryDo(bounded(t), "k", nothing))
+		r.requireRefusal(t, web.Locker(t).TryDo(bounded(t), "k", target.Nothing))
 		require.EqualValues(t, 1, r.sets(t))
 
 		// The one set keeps working for whoever reaches it.
@@ -182,7 +180,7 @@ func TestTenantsWithExplicitPaths(t *testing.T) {
 		}
 		require.EqualValues(t, 2, r.sets(t))
 		require.NoError(t, r.worker.Connect(t).Locker(t).TryDo(bounded(t), "k", func(context.Context) error {
-			return r.web.Connect(t).Locker(t).TryDo(bounded(t), "k", nothing)
+			return r.web.Connect(t).Locker(t).TryDo(bounded(t), "k", target.Nothing)
 		}))
 	})
 }

@@ -41,7 +41,7 @@ func TestEveryFeatureInASchema(t *testing.T) {
 	eachEmpty(t, postgres, func(t *testing.T, tg target.Target) {
 		ctx, in := bounded(t), sqldb.WithSchema(awkward)
 		c := tg.ForQueries().Connect(t, in)
-		require.ErrorIs(t, c.Locker(t).TryDo(ctx, "k", nothing), sqldb.ErrNoSchema)
+		require.ErrorIs(t, c.Locker(t).TryDo(ctx, "k", target.Nothing), sqldb.ErrNoSchema)
 		require.NoError(t, migrations.Up(ctx, c.Handle))
 		require.Zero(t, c.Int(t, "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'sqllock%' AND schemaname <> ?", awkward))
 		for _, f := range admin.Doctor(ctx, c.Handle) {
@@ -52,7 +52,7 @@ func TestEveryFeatureInASchema(t *testing.T) {
 			holder, waiter := tg.Connect(t, in), tg.Connect(t, in).Locker(t)
 			require.NoError(t, holder.Locker(t).Do(ctx, tg.Strategy, func(held context.Context) error {
 				// This is long enough to wait in the server, through a function.
-				require.ErrorIs(t, waiter.Do(ctx, tg.Strategy, nothing, lock.WithWait(500*time.Millisecond)), lock.ErrBusy)
+				require.ErrorIs(t, waiter.Do(ctx, tg.Strategy, target.Nothing, lock.WithWait(500*time.Millisecond)), lock.ErrBusy)
 				await(t, "the holder is listed", func() bool {
 					locks, err := admin.Locks(ctx, c.Handle)
 					require.NoError(t, err)
@@ -63,7 +63,7 @@ func TestEveryFeatureInASchema(t *testing.T) {
 				require.NoError(t, err)
 				return guard(held, holder)
 			}), tg.Strategy)
-			require.NoError(t, waiter.Do(ctx, tg.Strategy, nothing, lock.Shared(), lock.Fair()))
+			require.NoError(t, waiter.Do(ctx, tg.Strategy, target.Nothing, lock.Shared(), lock.Fair()))
 		}
 
 		requests, err := idempotency.New(c.Handle)
@@ -113,8 +113,8 @@ func TestTwoSchemasOnOnePool(t *testing.T) {
 			tg.Pair = p
 			inner := beside(t, pool, p.Strategy, "").Locker(t)
 			require.NoError(t, beside(t, pool, p.Strategy, "a").Locker(t).TryDo(ctx, "k", func(context.Context) error {
-				require.ErrorIs(t, tg.Connect(t, sqldb.WithSchema("a")).Locker(t).TryDo(ctx, "k", nothing), lock.ErrBusy)
-				err := beside(t, pool, p.Strategy, "b").Locker(t).TryDo(ctx, "k", func(context.Context) error { return inner.TryDo(ctx, "k", nothing) })
+				require.ErrorIs(t, tg.Connect(t, sqldb.WithSchema("a")).Locker(t).TryDo(ctx, "k", target.Nothing), lock.ErrBusy)
+				err := beside(t, pool, p.Strategy, "b").Locker(t).TryDo(ctx, "k", func(context.Context) error { return inner.TryDo(ctx, "k", target.Nothing) })
 				if p.Strategy == "advisory" { // its keys belong to the database
 					require.ErrorIs(t, err, lock.ErrBusy)
 					return nil
@@ -170,7 +170,7 @@ func TestSchemaIsRefusedWhereItCannotHold(t *testing.T) {
 			c := tg.Connect(t, sqldb.WithSchema(name), sqldb.WithoutReaper())
 			for _, err := range []error{
 				migrations.Up(ctx, c.Handle),
-				c.Locker(t).TryDo(ctx, "k", nothing),
+				c.Locker(t).TryDo(ctx, "k", target.Nothing),
 				txlock.Lock(ctx, c.Handle, begin(t, c.DB), "k"),
 			} {
 				require.ErrorIs(t, err, lock.ErrUnsupported, name)

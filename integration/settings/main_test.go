@@ -30,9 +30,6 @@ import (
 	"github.com/sqllock/sqllock/txlock"
 )
 
-func nothing(context.Context) error            { return nil }
-func nothingIn(context.Context, *sql.Tx) error { return nil }
-
 // asAdmin runs statements as the superuser, in the target's database.
 func asAdmin(t *testing.T, tg target.Target, statements ...string) {
 	t.Helper()
@@ -124,13 +121,13 @@ func useLocks(ctx context.Context, c target.Client, l, rival *lock.Locker) error
 		if _, err := lease.Token(ctx); err != nil {
 			return err
 		}
-		if err := fence.Do(ctx, c.Handle, nothingIn); err != nil {
+		if err := fence.Do(ctx, c.Handle, target.NothingIn); err != nil {
 			return err
 		}
 		return inTx(ctx, c, func(tx *sql.Tx) error { return fence.Guard(ctx, c.Handle, tx) })
 	}
 	contended := func(held context.Context) error {
-		if err := wantBusy(rival.Do(ctx, "k", nothing, lock.WithWait(longWait))); err != nil {
+		if err := wantBusy(rival.Do(ctx, "k", target.Nothing, lock.WithWait(longWait))); err != nil {
 			return err
 		}
 		if _, err := admin.Locks(ctx, c.Handle); err != nil {
@@ -140,9 +137,9 @@ func useLocks(ctx context.Context, c target.Client, l, rival *lock.Locker) error
 	}
 	return errors.Join(
 		l.Do(ctx, "k", contended),
-		rival.Do(ctx, "k", nothing, lock.Fair()),
+		rival.Do(ctx, "k", target.Nothing, lock.Fair()),
 		l.Do(ctx, "shared", guarded, lock.Shared()),
-		l.Do(ctx, "permits", nothing, lock.WithPermits(3)),
+		l.Do(ctx, "permits", target.Nothing, lock.WithPermits(3)),
 		l.DoAll(ctx, []string{"a", "b", "c"}, guarded))
 }
 
@@ -171,7 +168,7 @@ func useElection(ctx context.Context, c target.Client, l, _ *lock.Locker) error 
 		return err
 	}
 	// Run would wait for a fault to pass, so the cause comes from a plain lock.
-	if err := l.Do(ctx, "k", nothing); err != nil {
+	if err := l.Do(ctx, "k", target.Nothing); err != nil {
 		return err
 	}
 	return e.Run(ctx, func(ctx context.Context) error {
@@ -181,7 +178,7 @@ func useElection(ctx context.Context, c target.Client, l, _ *lock.Locker) error 
 }
 
 func useScheduler(ctx context.Context, c target.Client, l, _ *lock.Locker) error {
-	if err := l.Do(ctx, "k", nothing); err != nil { // as in useElection
+	if err := l.Do(ctx, "k", target.Nothing); err != nil { // as in useElection
 		return err
 	}
 	running, stop := context.WithCancel(ctx)
@@ -204,7 +201,7 @@ func useScheduler(ctx context.Context, c target.Client, l, _ *lock.Locker) error
 }
 
 func useTasks(ctx context.Context, c target.Client, l, _ *lock.Locker) error {
-	if err := l.Do(ctx, "k", nothing); err != nil { // as in useElection
+	if err := l.Do(ctx, "k", target.Nothing); err != nil { // as in useElection
 		return err
 	}
 	q, err := tasks.New(c.Handle, l)

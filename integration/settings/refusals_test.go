@@ -25,9 +25,9 @@ func eachLock(t *testing.T, tg target.Target, opts ...sqldb.Option) map[string]e
 	ctx, errs := t.Context(), map[string]error{}
 	opts = append(opts, sqldb.WithoutReaper())
 	for _, tg.Strategy = range dburl.Strategies {
-		errs[tg.Strategy] = tg.Connect(t, opts...).Locker(t).TryDo(ctx, "k", nothing)
+		errs[tg.Strategy] = tg.Connect(t, opts...).Locker(t).TryDo(ctx, "k", target.Nothing)
 	}
-	errs["txlock"] = txlock.Do(ctx, tg.Connect(t, opts...).Handle, "k", nothingIn)
+	errs["txlock"] = txlock.Do(ctx, tg.Connect(t, opts...).Handle, "k", target.NothingIn)
 	errs["guard"] = target.Client{Driver: memory.New()}.Locker(t).Do(ctx, "k", func(ctx context.Context) error {
 		return fence.Do(ctx, tg.Connect(t, opts...).Handle, func(context.Context, *sql.Tx) error { return nil })
 	})
@@ -51,8 +51,8 @@ func TestPostgresTurnsReadOnly(t *testing.T) {
 	require.NoError(t, err)
 	// These keep their sessions, so their later tries meet no probe.
 	tries := map[string]func(*lock.Locker) error{
-		"one":     func(l *lock.Locker) error { return l.TryDo(t.Context(), "k", nothing) },
-		"several": func(l *lock.Locker) error { return l.DoAll(t.Context(), []string{"a", "b", "c"}, nothing) },
+		"one":     func(l *lock.Locker) error { return l.TryDo(t.Context(), "k", target.Nothing) },
+		"several": func(l *lock.Locker) error { return l.DoAll(t.Context(), []string{"a", "b", "c"}, target.Nothing) },
 	}
 	warm := map[string]*lock.Locker{}
 	for name := range tries {

@@ -33,7 +33,7 @@ func TestNothingHidesAnOldFailure(t *testing.T) {
 		for i := range 20 {
 			runs = append(runs, a.runRow("slow", now.Add(time.Duration(-i)*time.Minute), scheduler.Skipped))
 		}
-		mended := numbered("mended%02d", 60)
+		mended := target.Numbered("mended%02d", 60)
 		for _, name := range mended {
 			job(name, 3*day, scheduler.Failed, scheduler.Succeeded)
 			runs = append(runs, a.runRow("deleted "+name, now, scheduler.Failed))

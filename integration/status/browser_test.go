@@ -161,7 +161,7 @@ func TestBrowser(t *testing.T) {
 		require.Equal(b, "?ns=shop&show=paused", b.eval("location.search"))
 	})
 	run("a refresh keeps the reader's place", func(b tab) {
-		a.hold(b, numbered("row%02d", 30)...)
+		a.hold(b, target.Numbered("row%02d", 30)...)
 		b.open(s, "locks")
 		b.do(chromedp.SendKeys(chromedp.CSS("[name=q]"), "half typed"), chromedp.Click(chromedp.CSS("tbody summary")), chromedp.Focus(chromedp.CSS(`a[href*="key=row20"]`)))
 		place := `[Math.round(document.activeElement.getBoundingClientRect().top / 5), document.activeElement.href, document.querySelector("[name=q]").value, document.querySelector("tbody details").open]`

@@ -137,17 +137,10 @@ func TestLocksOfEveryStrategy(t *testing.T) {
 	})
 }
 
-func numbered(format string, n int) (names []string) {
-	for i := range n {
-		names = append(names, fmt.Sprintf(format, i))
-	}
-	return names
-}
-
 func TestPagesReachEveryRowOnce(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		a, s := newApp(t, tg, "shop"), newSite(t, tg, dashboard.Read)
-		names, now := numbered("k%03d", 120), time.Now().Truncate(time.Second)
+		names, now := target.Numbered("k%03d", 120), time.Now().Truncate(time.Second)
 		a.insert(t, lockColumns, 120, func(i int) []any { return a.lockRow(keys.Encode("shop", names[i]), time.Duration(i)*time.Minute) })
 		// More waiters than a page has rows, all older than any holder.
 		a.insert(t, lockColumns, 300, func(i int) []any {

@@ -179,7 +179,7 @@ func TestATxlockThatFreezesAfterMeetingALeaseLeavesItsRowFree(t *testing.T) {
 		defer thaw()
 
 		lease := a.acquire(t, key)
-		rival := await.Go(func() error { return txlock.Do(bounded(t), pgdb.FromPool(pool), key, nothingIn) })
+		rival := await.Go(func() error { return txlock.Do(await.Bounded(t), pgdb.FromPool(pool), key, target.NothingIn) })
 		require.NoError(t, await.Value(t, frozen))
 		require.EqualValues(t, 1, a.Int(t, "SELECT count(*) FROM (SELECT FROM sqllock_locks WHERE lock_key = $1 FOR UPDATE SKIP LOCKED) AS free", []byte(key)))
 		thaw()

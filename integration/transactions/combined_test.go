@@ -25,8 +25,8 @@ func TestAFailedTryUndoesNoOtherGoroutinesWrite(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
 		a, written := withTables(t, tg), 0
 		a.locked(t, key)
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, "other", func(ctx context.Context, tx *sql.Tx) error {
-			tried := await.Go(func() error { return a.locker.Do(ctx, key, nothing, lock.WithWait(500*time.Millisecond)) })
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "other", func(ctx context.Context, tx *sql.Tx) error {
+			tried := await.Go(func() error { return a.locker.Do(ctx, key, target.Nothing, lock.WithWait(500*time.Millisecond)) })
 			for ; len(tried) == 0; written++ {
 				require.NoError(t, note(ctx, tx, "acknowledged"))
 			}
@@ -60,7 +60,7 @@ func TestAnInterruptedTryLeavesNoSettingInThePool(t *testing.T) {
 func TestASecondTransactionOnTheSameKeyIsRefused(t *testing.T) {
 	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
 		a := newApp(t, tg)
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, "other", func(ctx context.Context, _ *sql.Tx) error {
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "other", func(ctx context.Context, _ *sql.Tx) error {
 			return a.locker.Do(ctx, key, func(ctx context.Context) error {
 				second := a.begin(t, sql.LevelDefault)
 				require.ErrorIs(t, fence.Guard(ctx, a.Handle, second), lock.ErrUnsupported)
@@ -74,7 +74,7 @@ func TestASecondTransactionOnTheSameKeyIsRefused(t *testing.T) {
 func TestATransactionMayWriteAKeyThatItHasRead(t *testing.T) {
 	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, "other", func(ctx context.Context, tx *sql.Tx) error {
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "other", func(ctx context.Context, tx *sql.Tx) error {
 			require.NoError(t, a.locker.Do(ctx, key, func(ctx context.Context) error { return read(ctx, tx) }, lock.Shared()))
 			return a.locker.Do(ctx, key, func(ctx context.Context) error { return debit(ctx, tx) })
 		}))
@@ -89,12 +89,12 @@ func TestTxlocksAndLeasesInOppositeOrders(t *testing.T) {
 		var thirdAsked atomic.Bool
 		orders := [][2]int{{0, 1}, {1, 0}, {2, 1}}
 		require.NoError(t, errors.Join(together(len(orders), func(i int) error {
-			return txlock.Do(bounded(t), a.Handle, fmt.Sprint(orders[i][0]), func(ctx context.Context, _ *sql.Tx) error {
+			return txlock.Do(await.Bounded(t), a.Handle, fmt.Sprint(orders[i][0]), func(ctx context.Context, _ *sql.Tx) error {
 				if begun.join(ctx); i < 2 && !thirdAsked.Load() {
 					a.awaitBlocked(t)
 					thirdAsked.Store(true)
 				}
-				return a.locker.Do(ctx, fmt.Sprint(orders[i][1]), nothing)
+				return a.locker.Do(ctx, fmt.Sprint(orders[i][1]), target.Nothing)
 			})
 		})...))
 	})
@@ -104,7 +104,7 @@ func TestASecondWriterInsideOurTransactionIsRefusedOnSQLite(t *testing.T) {
 	target.Each(t, target.Databases(target.SQLite), func(t *testing.T, tg target.Target) {
 		a := newApp(t, tg)
 		g, req := a.idempotency(t), idempotency.Request{Key: "k"}
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, key, func(ctx context.Context, _ *sql.Tx) error {
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, func(ctx context.Context, _ *sql.Tx) error {
 			_, err := g.DoTx(ctx, req, func(context.Context, *sql.Tx) ([]byte, error) { return nil, nil })
 			require.ErrorIs(t, err, lock.ErrUnsupported)
 			_, err = g.Do(ctx, req, func(context.Context) ([]byte, error) { return nil, nil })
@@ -116,7 +116,7 @@ func TestASecondWriterInsideOurTransactionIsRefusedOnSQLite(t *testing.T) {
 
 func TestMistakesAreNoOutage(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
-		ctx, a := bounded(t), newApp(t, tg)
+		ctx, a := await.Bounded(t), newApp(t, tg)
 		ended := a.begin(t, sql.LevelDefault)
 		require.NoError(t, ended.Commit())
 		for name, err := range map[string]error{
@@ -126,7 +126,7 @@ func TestMistakesAreNoOutage(t *testing.T) {
 				return nil
 			}),
 			"another isolation level": txlock.Do(ctx, a.Handle, key, func(ctx context.Context, _ *sql.Tx) error {
-				return txlock.Do(ctx, a.Handle, "inner", nothingIn, txlock.WithIsolation(sql.LevelSerializable))
+				return txlock.Do(ctx, a.Handle, "inner", target.NothingIn, txlock.WithIsolation(sql.LevelSerializable))
 			}),
 		} {
 			require.Error(t, err, name)

@@ -20,7 +20,7 @@ func TestDoRollsBackOnErrorAndPanic(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		eachHost(t, a, twoDos, func(t *testing.T, run runner) {
-			ctx, calls := bounded(t), 0
+			ctx, calls := await.Bounded(t), 0
 			require.ErrorIs(t, run(ctx, func(ctx context.Context, tx *sql.Tx) error {
 				calls++
 				return errors.Join(note(ctx, tx, "failed"), errWork)
@@ -43,9 +43,9 @@ func TestDoRollsBackOnErrorAndPanic(t *testing.T) {
 func TestFenceDoNeedsALiveLease(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
-		require.Error(t, fence.Do(bounded(t), a.Handle, debit))
+		require.Error(t, fence.Do(await.Bounded(t), a.Handle, debit))
 		lease := a.acquire(t, key)
-		require.NoError(t, lease.Release(bounded(t)))
+		require.NoError(t, lease.Release(await.Bounded(t)))
 		require.ErrorIs(t, fence.Do(context.WithoutCancel(lease.Context()), a.Handle, debit), lock.ErrLost)
 		a.requireDebits(t, 0)
 	})
@@ -57,7 +57,7 @@ func TestDoRunsAgainAfterADeadlock(t *testing.T) {
 		a.MustExec(t, "INSERT INTO wallet VALUES (2, 0)")
 		eachHost(t, a, twoDos, func(t *testing.T, run runner) {
 			a.MustExec(t, "UPDATE wallet SET debits = 0")
-			ctx, bothHoldARow := bounded(t), newMeeting(2)
+			ctx, bothHoldARow := await.Bounded(t), newMeeting(2)
 			var calls atomic.Int32
 			require.NoError(t, errors.Join(together(2, func(i int) error {
 				return run(ctx, func(ctx context.Context, tx *sql.Tx) error {
@@ -83,7 +83,7 @@ func TestDoRunsAgainAfterAStaleSnapshot(t *testing.T) {
 		lease := a.acquire(t, "around")
 		for name, run := range map[string]func(txFunc) error{
 			"txlock.Do": func(fn txFunc) error {
-				return txlock.Do(bounded(t), a.Handle, "outer", fn, txlock.WithIsolation(sql.LevelRepeatableRead))
+				return txlock.Do(await.Bounded(t), a.Handle, "outer", fn, txlock.WithIsolation(sql.LevelRepeatableRead))
 			},
 			"fence.Do": func(fn txFunc) error {
 				return fence.Do(lease.Context(), a.Handle, fn, fence.WithIsolation(sql.LevelRepeatableRead))
@@ -91,7 +91,7 @@ func TestDoRunsAgainAfterAStaleSnapshot(t *testing.T) {
 		} {
 			for inner, take := range map[string]txFunc{
 				"txlock": func(ctx context.Context, tx *sql.Tx) error { return txlock.Lock(ctx, a.Handle, tx, key) },
-				"lease":  func(ctx context.Context, _ *sql.Tx) error { return a.locker.Do(ctx, key, nothing) },
+				"lease":  func(ctx context.Context, _ *sql.Tx) error { return a.locker.Do(ctx, key, target.Nothing) },
 			} {
 				t.Run(name+"/"+inner, func(t *testing.T) {
 					a.MustExec(t, "UPDATE wallet SET debits = 0")
@@ -99,7 +99,7 @@ func TestDoRunsAgainAfterAStaleSnapshot(t *testing.T) {
 					require.NoError(t, run(func(ctx context.Context, tx *sql.Tx) error {
 						require.NoError(t, read(ctx, tx))
 						if calls++; calls == 1 {
-							require.NoError(t, txlock.Do(bounded(t), a.Handle, key, debit))
+							require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, debit))
 						}
 						if err := take(ctx, tx); err != nil {
 							return err
@@ -150,7 +150,7 @@ func TestTxlockDoJoinsOurTransaction(t *testing.T) {
 func TestAJoinedDoThatIsCancelledSaysSo(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		db := tg.ForQueries().Connect(t).Handle
-		ctx, cancel := context.WithCancel(bounded(t))
+		ctx, cancel := context.WithCancel(await.Bounded(t))
 		defer cancel()
 		err := txlock.Do(ctx, db, "outer", func(ctx context.Context, _ *sql.Tx) error {
 			return txlock.Do(ctx, db, key, func(_ context.Context, tx *sql.Tx) error {
@@ -201,11 +201,11 @@ func requireJoins(t *testing.T, a app, outer, inner runner) {
 			return note(ctx, joined, "inner")
 		})
 	}
-	require.NoError(t, outer(bounded(t), body))
+	require.NoError(t, outer(await.Bounded(t), body))
 	a.requireNotes(t, "outer", "inner")
 
 	errOuter := errors.New("the outer work failed")
-	require.ErrorIs(t, outer(bounded(t), func(ctx context.Context, tx *sql.Tx) error { return errors.Join(body(ctx, tx), errOuter) }), errOuter)
+	require.ErrorIs(t, outer(await.Bounded(t), func(ctx context.Context, tx *sql.Tx) error { return errors.Join(body(ctx, tx), errOuter) }), errOuter)
 	a.requireNotes(t)
 }
 
@@ -214,7 +214,7 @@ func TestJoiningNeedsNoSecondConnection(t *testing.T) {
 		a := withTables(t, tg)
 		a.SetMaxOpenConns(1)
 		eachHost(t, a, []host{txlockDo, doTx, txMiddleware}, func(t *testing.T, run runner) {
-			require.NoError(t, run(bounded(t), func(ctx context.Context, _ *sql.Tx) error { return txlock.Do(ctx, a.Handle, key, debit) }))
+			require.NoError(t, run(await.Bounded(t), func(ctx context.Context, _ *sql.Tx) error { return txlock.Do(ctx, a.Handle, key, debit) }))
 		})
 		a.requireDebits(t, 3)
 	})
@@ -223,7 +223,7 @@ func TestJoiningNeedsNoSecondConnection(t *testing.T) {
 func TestDoDoesNotJoinAnotherPool(t *testing.T) {
 	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
 		a, other := withTables(t, tg), newApp(t, tg)
-		require.ErrorIs(t, txlock.Do(bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
+		require.ErrorIs(t, txlock.Do(await.Bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
 			require.NoError(t, txlock.Do(ctx, other.Handle, key, debit))
 			return errWork
 		}), errWork)

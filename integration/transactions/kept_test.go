@@ -51,7 +51,7 @@ func TestLeaseIsKeptUntilTheTransactionEnds(t *testing.T) {
 		eachHost(t, a, hostsFor(tg), func(t *testing.T, run runner) {
 			for _, result := range []error{nil, errWork} {
 				a.MustExec(t, "UPDATE wallet SET debits = 0")
-				outside, want := bounded(t), len(leaseCalls)
+				outside, want := await.Bounded(t), len(leaseCalls)
 				if result != nil {
 					want = 0
 				}
@@ -62,8 +62,8 @@ func TestLeaseIsKeptUntilTheTransactionEnds(t *testing.T) {
 							return fmt.Errorf("%s: %w", name, err)
 						}
 						if tg.Kind != target.SQLite { // There a try would wait for this transaction's write lock.
-							assert.ErrorIs(t, other.locker.TryDo(outside, name, nothing), lock.ErrBusy, name)
-							assert.ErrorIs(t, a.locker.TryDo(outside, name, nothing), lock.ErrBusy, name)
+							assert.ErrorIs(t, other.locker.TryDo(outside, name, target.Nothing), lock.ErrBusy, name)
+							assert.ErrorIs(t, a.locker.TryDo(outside, name, target.Nothing), lock.ErrBusy, name)
 						}
 						successors = append(successors, await.Go(func() error {
 							return other.locker.Do(outside, name, func(ctx context.Context) error {
@@ -89,11 +89,11 @@ func TestKeptLeaseIsReleasedAfterAPanic(t *testing.T) {
 		a, other := withTables(t, tg), newApp(t, tg)
 		eachHost(t, a, []host{txlockDo, fenceDo, doTx, txMiddleware}, func(t *testing.T, run runner) {
 			require.Panics(t, func() {
-				_ = run(bounded(t), func(ctx context.Context, _ *sql.Tx) error {
+				_ = run(await.Bounded(t), func(ctx context.Context, _ *sql.Tx) error {
 					return a.locker.Do(ctx, key, func(context.Context) error { panic(errWork) })
 				})
 			})
-			require.NoError(t, other.locker.Do(bounded(t), key, nothing))
+			require.NoError(t, other.locker.Do(await.Bounded(t), key, target.Nothing))
 		})
 	})
 }
@@ -107,7 +107,7 @@ func TestLeaseInOurTransactionIsGuarded(t *testing.T) {
 					continue
 				}
 				a.MustExec(t, "UPDATE wallet SET debits = 0")
-				ctx, holder := bounded(t), other.locked(t, key)
+				ctx, holder := await.Bounded(t), other.locked(t, key)
 				require.NoError(t, debit(ctx, holder))
 				done := await.Go(func() error {
 					return run(ctx, func(ctx context.Context, tx *sql.Tx) error {
@@ -127,14 +127,14 @@ func TestTryDoIsBusyWhileATxlockHoldsTheKey(t *testing.T) {
 	target.Each(t, target.Pairs(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a, other := withTables(t, tg), newApp(t, tg)
 		other.locked(t, key)
-		require.NoError(t, doTx.on(t, a)(bounded(t), func(ctx context.Context, tx *sql.Tx) error {
+		require.NoError(t, doTx.on(t, a)(await.Bounded(t), func(ctx context.Context, tx *sql.Tx) error {
 			for _, opts := range [][]lock.Option{nil, {lock.Shared()}} {
 				require.ErrorIs(t, a.locker.TryDo(ctx, key, func(ctx context.Context) error { return note(ctx, tx, "ran") }, opts...), lock.ErrBusy)
 			}
 			return note(ctx, tx, "still usable")
 		}))
 		a.requireNotes(t, "still usable")
-		require.NoError(t, other.locker.Do(bounded(t), key, nothing), "the failed try has left no lease behind")
+		require.NoError(t, other.locker.Do(await.Bounded(t), key, target.Nothing), "the failed try has left no lease behind")
 	})
 }
 
@@ -144,7 +144,7 @@ func TestTransactionTakesItsKeyAgain(t *testing.T) {
 		a := withTables(t, tg)
 		eachHost(t, a, hostsFor(tg), func(t *testing.T, run runner) {
 			a.MustExec(t, "UPDATE wallet SET debits = 0")
-			require.NoError(t, run(bounded(t), func(ctx context.Context, tx *sql.Tx) error {
+			require.NoError(t, run(await.Bounded(t), func(ctx context.Context, tx *sql.Tx) error {
 				// They share no lease's context, so they still take turns.
 				var inside atomic.Int32
 				work := func(ctx context.Context) error {
@@ -166,10 +166,10 @@ func TestTransactionTakesItsKeyAgain(t *testing.T) {
 func TestLeaseOnTheKeyOfItsOwnTxlock(t *testing.T) {
 	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
 			return a.locker.Do(ctx, key, func(ctx context.Context) error { return debit(ctx, tx) })
 		}))
-		require.NoError(t, a.locker.Do(bounded(t), key, func(ctx context.Context) error { return txlock.Do(ctx, a.Handle, key, debit) }))
+		require.NoError(t, a.locker.Do(await.Bounded(t), key, func(ctx context.Context) error { return txlock.Do(ctx, a.Handle, key, debit) }))
 		a.requireDebits(t, 2)
 	})
 }
@@ -178,13 +178,13 @@ func TestOppositeOrdersDoNotHang(t *testing.T) {
 	target.Each(t, target.Pairs(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		apps := []app{withTables(t, tg), newApp(t, tg)}
 		cross := func(h host, second app) []error {
-			ctx, bothKeepAKey := bounded(t), newMeeting(2)
+			ctx, bothKeepAKey := await.Bounded(t), newMeeting(2)
 			apps := []app{apps[0], second}
 			runners := []runner{h.on(t, apps[0]), h.on(t, apps[1])}
 			return together(2, func(i int) error {
 				keys, l := []string{"a", "b"}, apps[i].locker
 				return runners[i](ctx, func(ctx context.Context, tx *sql.Tx) error {
-					if err := l.Do(ctx, keys[i], nothing); err != nil {
+					if err := l.Do(ctx, keys[i], target.Nothing); err != nil {
 						return err
 					}
 					bothKeepAKey.join(ctx)
@@ -204,8 +204,8 @@ func TestOppositeOrdersDoNotHang(t *testing.T) {
 func TestPermitsAreNotKept(t *testing.T) {
 	target.Each(t, target.Pairs(withSessions...), func(t *testing.T, tg target.Target) {
 		a, other := withTables(t, tg), newApp(t, tg)
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
-			require.NoError(t, a.locker.Do(ctx, key, nothing, lock.WithPermits(2)))
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
+			require.NoError(t, a.locker.Do(ctx, key, target.Nothing, lock.WithPermits(2)))
 			other.acquire(t, key, lock.WithPermits(2))
 			other.acquire(t, key, lock.WithPermits(2))
 			return nil
@@ -217,7 +217,7 @@ func TestLossOfAKeptLeaseRollsBack(t *testing.T) {
 	target.Each(t, target.Pairs(withSessions...), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		for _, h := range hostsFor(tg) {
-			outside := bounded(t)
+			outside := await.Bounded(t)
 			err := h.on(t, a)(outside, func(ctx context.Context, tx *sql.Tx) error {
 				if err := a.locker.Do(ctx, h.name, func(ctx context.Context) error { return debit(ctx, tx) }, lock.WithTTL(2*time.Second)); err != nil {
 					return err
@@ -253,9 +253,9 @@ func TestALimitedWaitIsBusyAtOnceOnSQLite(t *testing.T) {
 		a.acquire(t, "this process")
 		a.acquire(t, "read", lock.Shared())
 		eachHost(t, a, hostsFor(tg), func(t *testing.T, run runner) {
-			require.NoError(t, run(bounded(t), func(ctx context.Context, tx *sql.Tx) error {
+			require.NoError(t, run(await.Bounded(t), func(ctx context.Context, tx *sql.Tx) error {
 				for _, key := range []string{"another process", "this process", "read"} {
-					assert.ErrorIs(t, a.locker.Do(ctx, key, nothing, lock.WithWait(time.Hour)), lock.ErrBusy, key)
+					assert.ErrorIs(t, a.locker.Do(ctx, key, target.Nothing, lock.WithWait(time.Hour)), lock.ErrBusy, key)
 				}
 				return a.locker.Do(ctx, "read", func(ctx context.Context) error { return note(ctx, tx, "beside a reader") }, lock.Shared())
 			}))

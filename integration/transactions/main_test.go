@@ -42,16 +42,6 @@ func TestMain(m *testing.M) {
 // A txFunc is the body of a transaction.
 type txFunc = func(context.Context, *sql.Tx) error
 
-func nothing(context.Context) error { return nil }
-
-func nothingIn(context.Context, *sql.Tx) error { return nil }
-
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), await.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 // An app is a pool and a locker, as one process would have.
 type app struct {
 	target.Client
@@ -124,7 +114,7 @@ func (a app) requireNotes(t *testing.T, want ...string) {
 // acquire returns a lease that is released at cleanup, if not before.
 func (a app) acquire(t *testing.T, key string, opts ...lock.Option) *lock.Lease {
 	t.Helper()
-	lease, err := a.locker.Acquire(bounded(t), key, opts...)
+	lease, err := a.locker.Acquire(await.Bounded(t), key, opts...)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = lease.Release(context.Background()) })
 	return lease
@@ -134,7 +124,7 @@ func (a app) acquire(t *testing.T, key string, opts ...lock.Option) *lock.Lease 
 func (a app) locked(t *testing.T, key string, opts ...txlock.Option) *sql.Tx {
 	t.Helper()
 	tx := a.begin(t, sql.LevelDefault)
-	require.NoError(t, txlock.Lock(bounded(t), a.Handle, tx, key, opts...))
+	require.NoError(t, txlock.Lock(await.Bounded(t), a.Handle, tx, key, opts...))
 	return tx
 }
 
@@ -151,7 +141,7 @@ func (a app) awaitBlocked(t *testing.T) {
 // begin starts a transaction of the application's own.
 func (a app) begin(t *testing.T, level sql.IsolationLevel) *sql.Tx {
 	t.Helper()
-	tx, err := a.BeginTx(bounded(t), &sql.TxOptions{Isolation: level})
+	tx, err := a.BeginTx(await.Bounded(t), &sql.TxOptions{Isolation: level})
 	require.NoError(t, err)
 	t.Cleanup(func() { tx.Rollback() })
 	return tx
@@ -166,13 +156,7 @@ func (a app) idempotency(t *testing.T) *idempotency.Guard {
 
 // together runs fn n times at once, and returns the results.
 func together(n int, fn func(i int) error) []error {
-	errs := make([]error, n)
-	var wg sync.WaitGroup
-	for i := range n {
-		wg.Go(func() { errs[i] = fn(i) })
-	}
-	wg.Wait()
-	return errs
+	return await.Together(n, fn)()
 }
 
 // A meeting holds its first callers until all have come. Later ones pass at once.

@@ -105,11 +105,11 @@ func TestATxlockWaitsForEveryKindOfLease(t *testing.T) {
 		a, holder := newApp(t, tg), newApp(t, tg)
 		for key, opts := range leaseKinds {
 			calls := map[string]func(txFunc) error{
-				"Do": func(fn txFunc) error { return txlock.Do(bounded(t), a.Handle, key, fn) },
+				"Do": func(fn txFunc) error { return txlock.Do(await.Bounded(t), a.Handle, key, fn) },
 				"joined": func(fn txFunc) error {
-					return txlock.Do(bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error { return txlock.Do(ctx, a.Handle, key, fn) })
+					return txlock.Do(await.Bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error { return txlock.Do(ctx, a.Handle, key, fn) })
 				},
-				"Lock": func(fn txFunc) error { return a.underLock(bounded(t), key, sql.LevelDefault, fn) },
+				"Lock": func(fn txFunc) error { return a.underLock(await.Bounded(t), key, sql.LevelDefault, fn) },
 			}
 			if tg.Kind == target.SQLite {
 				delete(calls, "Lock")
@@ -124,13 +124,13 @@ func TestATxlockWaitsForEveryKindOfLease(t *testing.T) {
 					})
 				})
 				holder.awaitWaiter(t, key)
-				require.NoError(t, fence.Do(holder.acquire(t, "outer").Context(), holder.Handle, nothingIn), "the waiter has no other key")
+				require.NoError(t, fence.Do(holder.acquire(t, "outer").Context(), holder.Handle, target.NothingIn), "the waiter has no other key")
 				released.Store(true)
 				require.NoError(t, lease.Release(t.Context()))
 				require.NoError(t, holder.locker.Close(t.Context()))
 				require.NoError(t, await.Value(t, done), "%s after %s", name, key)
 				holder.locker = holder.Locker(t)
-				require.NoError(t, holder.locker.TryDo(bounded(t), key, nothing), "%s has left nothing behind", name)
+				require.NoError(t, holder.locker.TryDo(await.Bounded(t), key, target.Nothing), "%s has left nothing behind", name)
 			}
 		}
 	})
@@ -141,24 +141,24 @@ func TestALeaseWaitsForATxlock(t *testing.T) {
 		a, other := newApp(t, tg), newApp(t, tg)
 		tx := a.locked(t, key)
 		for kind, opts := range leaseKinds {
-			require.ErrorIs(t, other.locker.TryDo(bounded(t), key, nothing, opts...), lock.ErrBusy, kind)
+			require.ErrorIs(t, other.locker.TryDo(await.Bounded(t), key, target.Nothing, opts...), lock.ErrBusy, kind)
 		}
-		require.ErrorIs(t, other.locker.Do(bounded(t), key, nothing, lock.WithWait(2500*time.Millisecond)), lock.ErrBusy)
-		require.NoError(t, other.locker.TryDo(bounded(t), key, nothing, lock.WithPermits(2)), "the second permit is free")
+		require.ErrorIs(t, other.locker.Do(await.Bounded(t), key, target.Nothing, lock.WithWait(2500*time.Millisecond)), lock.ErrBusy)
+		require.NoError(t, other.locker.TryDo(await.Bounded(t), key, target.Nothing, lock.WithPermits(2)), "the second permit is free")
 		require.NoError(t, tx.Rollback())
 		for kind, opts := range leaseKinds {
 			require.NoError(t, a.locked(t, key).Rollback())
-			require.NoError(t, other.locker.TryDo(bounded(t), key, nothing, opts...), "%s after a rollback", kind)
+			require.NoError(t, other.locker.TryDo(await.Bounded(t), key, target.Nothing, opts...), "%s after a rollback", kind)
 		}
 	})
 }
 
 func TestTheMarkerThatReadersLeaveIsNoLease(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
-		a, ctx := newApp(t, tg), bounded(t)
-		require.NoError(t, a.locker.Do(ctx, key, nothing, lock.Shared()))
-		require.NoError(t, txlock.Do(ctx, a.Handle, key, nothingIn))
-		require.NoError(t, a.locker.Do(ctx, key, nothing, lock.Shared()))
+		a, ctx := newApp(t, tg), await.Bounded(t)
+		require.NoError(t, a.locker.Do(ctx, key, target.Nothing, lock.Shared()))
+		require.NoError(t, txlock.Do(ctx, a.Handle, key, target.NothingIn))
+		require.NoError(t, a.locker.Do(ctx, key, target.Nothing, lock.Shared()))
 		require.NoError(t, txlock.TryLock(ctx, a.Handle, a.begin(t, sql.LevelDefault), key))
 	})
 }
@@ -173,14 +173,14 @@ func TestATransactionLeftOpenCostsNoHolderItsLease(t *testing.T) {
 		for _, level := range a.levels() {
 			tried, own := fmt.Sprint("tried ", level), fmt.Sprint("own ", level)
 			leases = append(leases, a.acquire(t, tried, lock.WithTTL(briefTTL)))
-			require.ErrorIs(t, txlock.TryLock(bounded(t), other.Handle, other.begin(t, level), tried), lock.ErrBusy)
+			require.ErrorIs(t, txlock.TryLock(await.Bounded(t), other.Handle, other.begin(t, level), tried), lock.ErrBusy)
 			if tg.Kind != target.SQLite { // where any writer stops renewal
 				lease := a.acquire(t, own, lock.WithTTL(briefTTL))
 				require.NoError(t, txlock.Lock(lease.Context(), a.Handle, a.begin(t, level), own))
 				leases = append(leases, lease)
 			}
 		}
-		require.NoError(t, fence.Do(leases[0].Context(), a.Handle, nothingIn), "the failed try has kept no row")
+		require.NoError(t, fence.Do(leases[0].Context(), a.Handle, target.NothingIn), "the failed try has kept no row")
 		time.Sleep(2 * briefTTL)
 		for _, lease := range leases {
 			require.NoError(t, lease.Release(t.Context()))
@@ -190,7 +190,7 @@ func TestATransactionLeftOpenCostsNoHolderItsLease(t *testing.T) {
 
 func TestATryAfterARollbackToASavepointLeavesALeaseAlone(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
-		a, ctx := newApp(t, tg), bounded(t)
+		a, ctx := newApp(t, tg), await.Bounded(t)
 		tx := a.begin(t, sql.LevelReadCommitted)
 		_, err := tx.ExecContext(ctx, "SAVEPOINT before_lock")
 		require.NoError(t, err)
@@ -208,13 +208,15 @@ func TestTriesThatMeetATxlockLockNoLiveRow(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
 		a, other := newApp(t, tg), newApp(t, tg)
 		locked := strings.Split("uvwxyz", "")
-		require.NoError(t, txlock.LockAll(bounded(t), other.Handle, other.begin(t, sql.LevelDefault), locked))
+		require.NoError(t, txlock.LockAll(await.Bounded(t), other.Handle, other.begin(t, sql.LevelDefault), locked))
 		lease := other.acquire(t, "a", lock.WithTTL(briefTTL))
 		a.acquire(t, "own") // a locker that holds nothing would send its first try alone
 		for round, key := range locked[:3] {
-			first := await.Go(func() error { return a.locker.TryDo(bounded(t), key, nothing) })
+			first := await.Go(func() error { return a.locker.TryDo(await.Bounded(t), key, target.Nothing) })
 			a.awaitBlocked(t)
-			for _, err := range together(2, func(i int) error { return a.locker.TryDo(bounded(t), []string{"a", locked[round+3]}[i], nothing) }) {
+			for _, err := range together(2, func(i int) error {
+				return a.locker.TryDo(await.Bounded(t), []string{"a", locked[round+3]}[i], target.Nothing)
+			}) {
 				require.ErrorIs(t, err, lock.ErrBusy)
 			}
 			require.ErrorIs(t, await.Value(t, first), lock.ErrBusy)
@@ -228,9 +230,9 @@ func TestReadersThatMeetTxlocksCostNoOtherKeyItsLease(t *testing.T) {
 		a, other := newApp(t, tg), newApp(t, tg)
 		a.SetMaxOpenConns(2) // which lends none
 		keys := strings.Split("abcdefghijkl", "")
-		require.NoError(t, txlock.LockAll(bounded(t), other.Handle, other.begin(t, sql.LevelDefault), keys))
+		require.NoError(t, txlock.LockAll(await.Bounded(t), other.Handle, other.begin(t, sql.LevelDefault), keys))
 		lease := a.acquire(t, key, lock.WithTTL(briefTTL))
-		for _, err := range together(len(keys), func(i int) error { return a.locker.TryDo(bounded(t), keys[i], nothing, lock.Shared()) }) {
+		for _, err := range together(len(keys), func(i int) error { return a.locker.TryDo(await.Bounded(t), keys[i], target.Nothing, lock.Shared()) }) {
 			require.ErrorIs(t, err, lock.ErrBusy)
 		}
 		require.NoError(t, lease.Release(t.Context()))
@@ -252,7 +254,7 @@ func TestLockAllGivesWayToAHolderThatWantsItsOtherKey(t *testing.T) {
 		a.awaitWaiter(t, "b")
 		ctx, cancel := context.WithTimeout(lease.Context(), 30*time.Second+await.Patience)
 		defer cancel()
-		require.NoError(t, txlock.Do(ctx, a.Handle, "a", nothingIn))
+		require.NoError(t, txlock.Do(ctx, a.Handle, "a", target.NothingIn))
 		require.ErrorContains(t, await.Value(t, waiter), `on "b" waited while its caller held "a"`)
 	})
 }
@@ -262,7 +264,7 @@ func TestATxlockUnderALeaseOutwaitsALineOfHolders(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a := newApp(t, tg)
 		first, outer := a.acquire(t, "b"), a.acquire(t, "a", lock.WithTTL(briefTTL))
-		waiter := await.Go(func() error { return txlock.Do(outer.Context(), a.Handle, "b", nothingIn) })
+		waiter := await.Go(func() error { return txlock.Do(outer.Context(), a.Handle, "b", target.NothingIn) })
 		a.awaitWaiter(t, "b")
 		// A key that is passed on is never free, and its row stays young.
 		passOn := a.SQL("UPDATE sqllock_locks SET acquire_time = acquire_time + ? WHERE lock_key = ?")
@@ -275,7 +277,7 @@ func TestATxlockUnderALeaseOutwaitsALineOfHolders(t *testing.T) {
 		require.NoError(t, await.Value(t, waiter))
 
 		a.acquire(t, "b")
-		require.ErrorContains(t, txlock.Do(outer.Context(), a.Handle, "b", nothingIn), `on "b" waited while its caller held "a"`)
+		require.ErrorContains(t, txlock.Do(outer.Context(), a.Handle, "b", target.NothingIn), `on "b" waited while its caller held "a"`)
 	})
 }
 
@@ -283,7 +285,7 @@ func TestAHoldersOwnTxlock(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		a, secondPool := withTables(t, tg), newApp(t, tg)
 		lease := a.acquire(t, key)
-		waiter := await.Go(func() error { return txlock.Do(bounded(t), a.Handle, key, debit) })
+		waiter := await.Go(func() error { return txlock.Do(await.Bounded(t), a.Handle, key, debit) })
 		a.awaitWaiter(t, key)
 		require.NoError(t, txlock.Do(lease.Context(), a.Handle, key, debit), "it goes ahead of a waiter")
 		require.NoError(t, txlock.Do(lease.Context(), secondPool.Handle, key, debit))
@@ -301,7 +303,7 @@ func TestEveryKindOfLeaseUnderItsOwnTxlock(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		a, runs := newApp(t, tg), 0
 		for _, opts := range leaseKinds {
-			require.NoError(t, txlock.Do(bounded(t), a.Handle, key, func(ctx context.Context, _ *sql.Tx) error {
+			require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, func(ctx context.Context, _ *sql.Tx) error {
 				runs++
 				return a.locker.TryDo(ctx, key, func(ctx context.Context) error {
 					lease, _ := lock.FromContext(ctx)
@@ -326,7 +328,7 @@ func TestATxlockWhoseCallerHoldsAnotherLeaseGivesUp(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		a := newApp(t, tg)
 		a.acquire(t, "theirs")
-		err := a.locker.Do(bounded(t), "mine", func(ctx context.Context) error { return txlock.Do(ctx, a.Handle, "theirs", nothingIn) }, lock.WithTTL(briefTTL))
+		err := a.locker.Do(await.Bounded(t), "mine", func(ctx context.Context) error { return txlock.Do(ctx, a.Handle, "theirs", target.NothingIn) }, lock.WithTTL(briefTTL))
 		require.ErrorIs(t, err, lock.ErrBusy)
 		require.ErrorContains(t, err, `"mine"`)
 		require.ErrorContains(t, err, `"theirs"`)
@@ -339,14 +341,14 @@ func TestOnAFullPoolOnlyDoWaitsForALease(t *testing.T) {
 		a.SetMaxOpenConns(1)
 		lease := holder.acquire(t, key)
 		tx := a.begin(t, sql.LevelDefault)
-		require.ErrorIs(t, txlock.Lock(bounded(t), a.Handle, tx, key), lock.ErrBusy)
+		require.ErrorIs(t, txlock.Lock(await.Bounded(t), a.Handle, tx, key), lock.ErrBusy)
 		require.NoError(t, tx.Rollback())
 
-		ctx, hangUp := context.WithCancel(bounded(t))
-		gone := await.Go(func() error { return txlock.Do(ctx, a.Handle, key, nothingIn) })
+		ctx, hangUp := context.WithCancel(await.Bounded(t))
+		gone := await.Go(func() error { return txlock.Do(ctx, a.Handle, key, target.NothingIn) })
 		holder.awaitWaiter(t, key)
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, "other", nothingIn), "the waiter has no connection")
-		done := await.Go(func() error { return txlock.Do(bounded(t), a.Handle, key, nothingIn) })
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "other", target.NothingIn), "the waiter has no connection")
+		done := await.Go(func() error { return txlock.Do(await.Bounded(t), a.Handle, key, target.NothingIn) })
 		hangUp()
 		require.ErrorIs(t, await.Value(t, gone), context.Canceled)
 		require.NoError(t, lease.Release(t.Context()))
@@ -376,18 +378,18 @@ func TestNeitherKindStarvesTheOther(t *testing.T) {
 					return nil
 				})...)
 			})
-			flowing.join(bounded(t))
+			flowing.join(await.Bounded(t))
 			for i, call := range calls {
-				assert.NoError(t, call(bounded(t)), "call %d against %s", i, name)
+				assert.NoError(t, call(await.Bounded(t)), "call %d against %s", i, name)
 			}
 			stop()
 			require.NoError(t, await.Value(t, done), name)
 		}
-		writer := func(ctx context.Context) error { return one.locker.Do(ctx, key, nothing) }
-		reader := func(ctx context.Context) error { return one.locker.Do(ctx, key, nothing, lock.Shared()) }
-		txlocks := []func(context.Context) error{func(ctx context.Context) error { return txlock.Do(ctx, one.Handle, key, nothingIn) }}
+		writer := func(ctx context.Context) error { return one.locker.Do(ctx, key, target.Nothing) }
+		reader := func(ctx context.Context) error { return one.locker.Do(ctx, key, target.Nothing, lock.Shared()) }
+		txlocks := []func(context.Context) error{func(ctx context.Context) error { return txlock.Do(ctx, one.Handle, key, target.NothingIn) }}
 		if tg.Kind != target.SQLite { // which has no queue for its writers
-			txlocks = append(txlocks, func(ctx context.Context) error { return one.underLock(ctx, key, sql.LevelDefault, nothingIn) })
+			txlocks = append(txlocks, func(ctx context.Context) error { return one.underLock(ctx, key, sql.LevelDefault, target.NothingIn) })
 			against("Do", func(ctx context.Context) error { return txlock.Do(ctx, crowd.Handle, key, lingerIn(nil)) }, writer, reader)
 			against("rollbacks", func(ctx context.Context) error { return crowd.underLock(ctx, key, sql.LevelDefault, lingerIn(errWork)) }, writer, reader)
 		}

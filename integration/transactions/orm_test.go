@@ -11,6 +11,7 @@ import (
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/txlock"
@@ -24,9 +25,9 @@ type Note struct{ Body string }
 func requireSharesTransaction(t *testing.T, a app, write txFunc) {
 	t.Helper()
 	a.SetMaxOpenConns(1) // A statement outside the transaction would never run.
-	require.NoError(t, txlock.Do(bounded(t), a.Handle, key, write))
+	require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, write))
 	a.requireNotes(t, "orm")
-	require.ErrorIs(t, txlock.Do(bounded(t), a.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
+	require.ErrorIs(t, txlock.Do(await.Bounded(t), a.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
 		require.NoError(t, write(ctx, tx))
 		return errWork
 	}), errWork)
@@ -56,7 +57,7 @@ func TestGORM(t *testing.T) {
 
 			// The shared *gorm.DB is as it was, and its own transactions take a txlock.
 			require.NoError(t, orm.Transaction(func(g *gorm.DB) error {
-				require.NoError(t, txlock.Lock(bounded(t), a.Handle, g.Statement.ConnPool.(gorm.Tx), key))
+				require.NoError(t, txlock.Lock(await.Bounded(t), a.Handle, g.Statement.ConnPool.(gorm.Tx), key))
 				return g.Create(&Note{"own"}).Error
 			}))
 			a.requireNotes(t, "own")
@@ -81,8 +82,8 @@ func TestSqlx(t *testing.T) {
 			return nil
 		})
 
-		x := dbx.MustBeginTx(bounded(t), nil)
+		x := dbx.MustBeginTx(await.Bounded(t), nil)
 		defer x.Rollback()
-		require.NoError(t, txlock.Lock(bounded(t), a.Handle, x, key))
+		require.NoError(t, txlock.Lock(await.Bounded(t), a.Handle, x, key))
 	})
 }

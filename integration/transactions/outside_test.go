@@ -25,14 +25,14 @@ func TestWorkOutsideCommitsByItself(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		eachHost(t, a, hosts, func(t *testing.T, run runner) {
-			require.ErrorIs(t, run(bounded(t), func(ctx context.Context, tx *sql.Tx) error {
+			require.ErrorIs(t, run(await.Bounded(t), func(ctx context.Context, tx *sql.Tx) error {
 				found, _ := sqllock.TxFrom(ctx)
 				assert.Same(t, tx, found)
 				_, ok := sqllock.TxFrom(sqllock.Outside(ctx))
 				assert.False(t, ok)
 				assert.NoError(t, txlock.Do(sqllock.Outside(ctx), a.Handle, "audit", func(ctx context.Context, tx *sql.Tx) error { return note(ctx, tx, "stays") }))
-				assert.NoError(t, a.locker.Do(ctx, key, nothing))
-				assert.ErrorIs(t, txlock.Do(sqllock.Outside(ctx), a.Handle, key, nothingIn), lock.ErrUnsupported, "it would wait for its caller")
+				assert.NoError(t, a.locker.Do(ctx, key, target.Nothing))
+				assert.ErrorIs(t, txlock.Do(sqllock.Outside(ctx), a.Handle, key, target.NothingIn), lock.ErrUnsupported, "it would wait for its caller")
 				return errors.Join(note(ctx, tx, "undone"), errWork)
 			}), errWork)
 			a.requireNotes(t, "stays")
@@ -45,7 +45,7 @@ func TestAConflictAfterAnEffectThatStays(t *testing.T) {
 		a := withTables(t, tg)
 		eachHost(t, a, hosts, func(t *testing.T, run runner) {
 			runs := 0
-			err := run(bounded(t), func(ctx context.Context, tx *sql.Tx) error {
+			err := run(await.Bounded(t), func(ctx context.Context, tx *sql.Tx) error {
 				runs++
 				assert.NoError(t, read(ctx, tx))
 				if runs == 1 {
@@ -67,7 +67,7 @@ func TestAConflictAfterAnEffectThatStays(t *testing.T) {
 func TestARunThatHasLostHasNoEffectThatStays(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
 		a, runs, charges := withTables(t, tg), 0, 0
-		g, outside := a.idempotency(t), bounded(t)
+		g, outside := a.idempotency(t), await.Bounded(t)
 		require.NoError(t, doTx.on(t, a)(outside, func(ctx context.Context, tx *sql.Tx) error {
 			runs++
 			require.NoError(t, read(ctx, tx))
@@ -88,7 +88,7 @@ func TestASecondRunIsReportedWithItsCause(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
 		reruns := make(chan sqldb.Rerun, 10)
 		a, other := withTables(t, tg, sqldb.WithRerunHook(func(r sqldb.Rerun) { reruns <- r })), newApp(t, tg)
-		outside, holder, runs := bounded(t), other.acquire(t, "busy", lock.WithNamespace("shop")), 0
+		outside, holder, runs := await.Bounded(t), other.acquire(t, "busy", lock.WithNamespace("shop")), 0
 		require.NoError(t, doTx.on(t, a)(outside, func(ctx context.Context, tx *sql.Tx) error {
 			runs++
 			require.NoError(t, read(ctx, tx))
@@ -98,7 +98,9 @@ func TestASecondRunIsReportedWithItsCause(t *testing.T) {
 			case 2:
 				defer holder.Release(outside) //nolint:errcheck // the third run would wait for it
 			}
-			return byTxlock(ctx, a, key, func(ctx context.Context) error { return a.locker.Do(ctx, "busy", nothing, lock.WithNamespace("shop")) })
+			return byTxlock(ctx, a, key, func(ctx context.Context) error {
+				return a.locker.Do(ctx, "busy", target.Nothing, lock.WithNamespace("shop"))
+			})
 		}))
 		second, third := await.Value(t, reruns), await.Value(t, reruns)
 		require.ErrorIs(t, second.Err, fence.ErrStaleSnapshot)
@@ -113,7 +115,7 @@ func TestASecondRunIsReportedWithItsCause(t *testing.T) {
 func TestAFunctionThatAlwaysConflictsIsGivenUp(t *testing.T) {
 	target.Each(t, target.Databases(target.SQLite), func(t *testing.T, tg target.Target) {
 		a, runs := newApp(t, tg), 0
-		require.ErrorIs(t, doTx.on(t, a)(bounded(t), func(context.Context, *sql.Tx) error {
+		require.ErrorIs(t, doTx.on(t, a)(await.Bounded(t), func(context.Context, *sql.Tx) error {
 			runs++
 			return fence.ErrStaleSnapshot
 		}), fence.ErrStaleSnapshot)
@@ -125,14 +127,14 @@ func TestASecondRunLeavesOutAKeyThatItAlsoTakesOutside(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		eachLocking(t, a, func(t *testing.T, take locking) {
-			outside, runs := bounded(t), 0
+			outside, runs := await.Bounded(t), 0
 			require.NoError(t, txlock.Do(outside, a.Handle, "outer", func(ctx context.Context, tx *sql.Tx) error {
 				runs++
-				err := errors.Join(take(sqllock.Outside(ctx), a, key, nothing), read(ctx, tx))
+				err := errors.Join(take(sqllock.Outside(ctx), a, key, target.Nothing), read(ctx, tx))
 				if runs == 1 {
 					require.NoError(t, txlock.Do(outside, a.Handle, key, debit))
 				}
-				return errors.Join(err, take(ctx, a, key, nothing))
+				return errors.Join(err, take(ctx, a, key, target.Nothing))
 			}))
 			require.Equal(t, 2, runs)
 		})
@@ -142,7 +144,7 @@ func TestASecondRunLeavesOutAKeyThatItAlsoTakesOutside(t *testing.T) {
 func TestRunsThatCannotStartAgainStillHaveTheirDeadlockFound(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a, bothHaveAKey := withTables(t, tg), newMeeting(2)
-		ctx, keys := bounded(t), []string{"a", "b"}
+		ctx, keys := await.Bounded(t), []string{"a", "b"}
 		require.NoError(t, errors.Join(together(2, func(i int) error {
 			return txlock.Do(ctx, a.Handle, keys[i], func(ctx context.Context, _ *sql.Tx) error {
 				sqllock.Outside(ctx)
@@ -156,7 +158,7 @@ func TestRunsThatCannotStartAgainStillHaveTheirDeadlockFound(t *testing.T) {
 
 func TestAChargeThatIsOnlyReplayedLetsTheRequestStartAgain(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL), func(t *testing.T, tg target.Target) {
-		a, outside, runs := withTables(t, tg), bounded(t), 0
+		a, outside, runs := withTables(t, tg), await.Bounded(t), 0
 		g := a.idempotency(t)
 		request := func(ctx context.Context, tx *sql.Tx) error {
 			_, err := g.Do(ctx, idempotency.Request{Key: "charge"}, func(context.Context) ([]byte, error) { return nil, nil })

@@ -103,10 +103,10 @@ func TestTxFromSharesOurTransaction(t *testing.T) {
 					return note(ctx, tx, "database/sql")
 				})
 			}
-			require.NoError(t, run(bounded(t), writeAll))
+			require.NoError(t, run(await.Bounded(t), writeAll))
 			observer.requireNotes(t, "Exec", "Query", "QueryRow", "SendBatch", "CopyFrom", "Begin", "database/sql")
 
-			require.ErrorIs(t, run(bounded(t), func(ctx context.Context, tx *sql.Tx) error { return errors.Join(writeAll(ctx, tx), errWork) }), errWork)
+			require.ErrorIs(t, run(await.Bounded(t), func(ctx context.Context, tx *sql.Tx) error { return errors.Join(writeAll(ctx, tx), errWork) }), errWork)
 			observer.requireNotes(t)
 		})
 	})
@@ -124,7 +124,7 @@ func TestTxFromIsFalseWithoutPgx(t *testing.T) {
 			t.Cleanup(func() { pool.Close() })
 			db = pgdb.New(pool)
 		}
-		require.NoError(t, txlock.Do(bounded(t), db, key, func(ctx context.Context, tx *sql.Tx) error {
+		require.NoError(t, txlock.Do(await.Bounded(t), db, key, func(ctx context.Context, tx *sql.Tx) error {
 			_, ok := pgdb.TxFrom(ctx)
 			require.False(t, ok)
 			return errors.Join(txlock.TryLock(ctx, db, tx, "second"), debit(ctx, tx))
@@ -135,7 +135,7 @@ func TestTxFromIsFalseWithoutPgx(t *testing.T) {
 
 func TestFailedPgxStatementFailsTheCommit(t *testing.T) {
 	eachPgxHandle(t, onlyPostgres, func(t *testing.T, a, observer app) {
-		require.Error(t, txlock.Do(bounded(t), a.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
+		require.Error(t, txlock.Do(await.Bounded(t), a.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
 			require.NoError(t, note(ctx, tx, "aborted"))
 			native, _ := pgdb.TxFrom(ctx)
 			_, err := native.Exec(ctx, "SELECT 1 / 0")
@@ -151,17 +151,17 @@ func TestNoPgxWriteLandsAfterTheEnd(t *testing.T) {
 	eachPgxHandle(t, onlyPostgres, func(t *testing.T, a, observer app) {
 		for _, result := range []error{nil, errWork} {
 			var native, nested pgx.Tx
-			require.ErrorIs(t, txlock.Do(bounded(t), a.Handle, key, func(ctx context.Context, _ *sql.Tx) (err error) {
+			require.ErrorIs(t, txlock.Do(await.Bounded(t), a.Handle, key, func(ctx context.Context, _ *sql.Tx) (err error) {
 				native, _ = pgdb.TxFrom(ctx)
 				nested, err = native.Begin(ctx)
 				require.NoError(t, err)
 				return result
 			}), result)
 			for name, write := range pgxWrites {
-				require.Error(t, write(bounded(t), native), name)
-				require.Error(t, write(bounded(t), nested), name)
+				require.Error(t, write(await.Bounded(t), native), name)
+				require.Error(t, write(await.Bounded(t), nested), name)
 			}
-			require.Error(t, nested.Commit(bounded(t)))
+			require.Error(t, nested.Commit(await.Bounded(t)))
 			observer.requireNotes(t)
 		}
 	})
@@ -172,7 +172,7 @@ func TestNoPgxWriteLandsAfterACancellation(t *testing.T) {
 	eachPgxHandle(t, onlyPostgres, func(t *testing.T, a, observer app) {
 		for name, write := range pgxWrites {
 			for range 3 {
-				outside := bounded(t)
+				outside := await.Bounded(t)
 				ctx, cancel := context.WithCancel(outside)
 				started := make(chan struct{})
 				done := await.Go(func() error {
@@ -194,13 +194,13 @@ func TestNoPgxWriteLandsAfterACancellation(t *testing.T) {
 				observer.requireNotes(t)
 			}
 		}
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, key, debit), "the pool has lost nothing")
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, debit), "the pool has lost nothing")
 	})
 }
 
 func TestTxlockInANativePgxTransaction(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.PgBouncer), func(t *testing.T, tg target.Target) {
-		a, ctx := withTables(t, tg), bounded(t)
+		a, ctx := withTables(t, tg), await.Bounded(t)
 		pool, err := pgxpool.New(ctx, tg.Server.With("pool_max_conns", "1").URL())
 		require.NoError(t, err)
 		t.Cleanup(pool.Close)

@@ -104,7 +104,7 @@ func TestTransfersInOppositeOrdersAllCommit(t *testing.T) {
 func TestATxlockAndALeaseNestedBothWays(t *testing.T) {
 	target.Each(t, target.Pairs(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
-		ctx, bothHaveAKey := bounded(t), newMeeting(2)
+		ctx, bothHaveAKey := await.Bounded(t), newMeeting(2)
 		require.NoError(t, errors.Join(together(2, func(i int) error {
 			if i == 0 {
 				return txlock.Do(ctx, a.Handle, "a", func(ctx context.Context, tx *sql.Tx) error {
@@ -125,7 +125,7 @@ func TestATxlockAndALeaseNestedBothWays(t *testing.T) {
 func TestOurTransactionGivesWayToOneOfTheApplications(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
-		ctx, own, ours := bounded(t), a.locked(t, "row"), doTx.on(t, a)
+		ctx, own, ours := await.Bounded(t), a.locked(t, "row"), doTx.on(t, a)
 		done := await.Go(func() error {
 			return ours(ctx, func(ctx context.Context, _ *sql.Tx) error {
 				return a.locker.Do(ctx, "lease", func(ctx context.Context) error { return txlock.Do(ctx, a.Handle, "row", debit) })
@@ -133,7 +133,7 @@ func TestOurTransactionGivesWayToOneOfTheApplications(t *testing.T) {
 		})
 		a.awaitBlocked(t)
 		for range 2 { // behind the first run, and then behind a later one
-			require.NoError(t, a.locker.Do(ctx, "lease", nothing))
+			require.NoError(t, a.locker.Do(ctx, "lease", target.Nothing))
 			a.awaitBlocked(t)
 		}
 		require.NoError(t, own.Commit())
@@ -147,7 +147,7 @@ func TestAProgramThatAlwaysNestsInOneOrder(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		const calls = 16
 		a := withTables(t, tg)
-		ctx, inTx := bounded(t), doTx.on(t, a)
+		ctx, inTx := await.Bounded(t), doTx.on(t, a)
 		both := func(ctx context.Context, fn func(context.Context) error) error {
 			return a.locker.Do(ctx, "wallet", func(ctx context.Context) error {
 				time.Sleep(150 * time.Millisecond) // eight of these outlast a wait in place
@@ -170,7 +170,7 @@ func TestAProgramThatAlwaysNestsInOneOrder(t *testing.T) {
 func TestARunThatNeedsTwoHotKeysDoesNotStarve(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
-		ctx, stop := context.WithCancel(bounded(t))
+		ctx, stop := context.WithCancel(await.Bounded(t))
 		var crowd sync.WaitGroup
 		defer crowd.Wait()
 		defer stop()
@@ -198,7 +198,7 @@ func TestHandlersThatReadAndThenTakeAContendedKey(t *testing.T) {
 		require.NoError(t, err)
 		defer g.Close(t.Context())
 		eachLocking(t, a, func(t *testing.T, take locking) {
-			ctx := bounded(t)
+			ctx := await.Bounded(t)
 			require.NoError(t, manyTimes(ctx, requests, 8, func(int) error {
 				return serve(ctx, g, func(ctx context.Context, tx *sql.Tx) error {
 					return errors.Join(read(ctx, tx), take(ctx, a, key, func(ctx context.Context) error { return debit(ctx, tx) }))
@@ -238,7 +238,7 @@ func TestTicksThatReadAndThenTakeAContendedKey(t *testing.T) {
 func TestSerializableRequestsWithUnrelatedKeysDoNotConflict(t *testing.T) {
 	eachApart(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
 		const requests = 400
-		a, ctx := newApp(t, tg), bounded(t)
+		a, ctx := newApp(t, tg), await.Bounded(t)
 		g := a.idempotency(t)
 		var runs atomic.Int64
 		require.NoError(t, manyTimes(ctx, requests, 16, func(i int) error {
@@ -256,11 +256,11 @@ func TestARunThatHasLostCommitsNothingWhateverItsFunctionDoes(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL, target.SQLite), func(t *testing.T, tg target.Target) {
 		a, other := withTables(t, tg), newApp(t, tg)
 		eachHost(t, a, hosts, func(t *testing.T, run runner) {
-			ctx, holder, gaveUp := bounded(t), other.acquire(t, key), make(chan error, 10)
+			ctx, holder, gaveUp := await.Bounded(t), other.acquire(t, key), make(chan error, 10)
 			released := await.Go(func() error { return errors.Join(<-gaveUp, holder.Release(ctx)) })
 			require.NoError(t, run(ctx, func(ctx context.Context, tx *sql.Tx) error {
 				_ = note(ctx, tx, "before")
-				if err := a.locker.Do(ctx, key, nothing); err != nil {
+				if err := a.locker.Do(ctx, key, target.Nothing); err != nil {
 					gaveUp <- err
 					_ = note(ctx, tx, "without the key")
 					return nil
@@ -278,10 +278,10 @@ func TestACallerThatLimitsItsWaitGetsErrBusyAndNoSecondRun(t *testing.T) {
 		a, runs := withTables(t, tg), 0
 		a.acquire(t, "lease")
 		a.locked(t, "row")
-		err := doTx.on(t, a)(bounded(t), func(ctx context.Context, tx *sql.Tx) error {
+		err := doTx.on(t, a)(await.Bounded(t), func(ctx context.Context, tx *sql.Tx) error {
 			runs++
-			assert.ErrorIs(t, a.locker.TryDo(ctx, "lease", nothing), lock.ErrBusy)
-			assert.ErrorIs(t, a.locker.Do(ctx, "lease", nothing, lock.WithWait(1200*time.Millisecond)), lock.ErrBusy)
+			assert.ErrorIs(t, a.locker.TryDo(ctx, "lease", target.Nothing), lock.ErrBusy)
+			assert.ErrorIs(t, a.locker.Do(ctx, "lease", target.Nothing, lock.WithWait(1200*time.Millisecond)), lock.ErrBusy)
 			assert.ErrorIs(t, txlock.TryLock(ctx, a.Handle, tx, "row"), lock.ErrBusy)
 			_, err := tx.ExecContext(ctx, "SET LOCAL lock_timeout = 1200")
 			assert.NoError(t, err)
@@ -295,7 +295,7 @@ func TestACallerThatLimitsItsWaitGetsErrBusyAndNoSecondRun(t *testing.T) {
 func TestARequestThatHasChargedIsNotRunAgain(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a, charges := withTables(t, tg), 0
-		g, ctx, holder := a.idempotency(t), bounded(t), newApp(t, tg).acquire(t, key)
+		g, ctx, holder := a.idempotency(t), await.Bounded(t), newApp(t, tg).acquire(t, key)
 		chargeAndThen := func(opts ...lock.Option) error {
 			return doTx.on(t, a)(ctx, func(ctx context.Context, tx *sql.Tx) error {
 				// A key that is new in each run would not stop a second charge.
@@ -316,7 +316,7 @@ func TestARequestThatHasChargedIsNotRunAgain(t *testing.T) {
 func TestAPermitIsWaitedForWithoutAConnection(t *testing.T) {
 	target.Each(t, target.Pairs(servers.Postgres, target.SQLite), func(t *testing.T, tg target.Target) {
 		a, runs := withTables(t, tg), 0
-		ctx, holder := bounded(t), newApp(t, tg).acquire(t, key, lock.WithPermits(1))
+		ctx, holder := await.Bounded(t), newApp(t, tg).acquire(t, key, lock.WithPermits(1))
 		gaveUp := make(chan struct{}, 10)
 		released := await.Go(func() error { <-gaveUp; return holder.Release(ctx) })
 		require.NoError(t, txlock.Do(ctx, a.Handle, "outer", func(ctx context.Context, tx *sql.Tx) error {
@@ -329,7 +329,7 @@ func TestAPermitIsWaitedForWithoutAConnection(t *testing.T) {
 		}))
 		require.NoError(t, await.Value(t, released))
 		require.Equal(t, 2, runs)
-		require.NoError(t, a.locker.Do(ctx, key, nothing), "the permit has been given back")
+		require.NoError(t, a.locker.Do(ctx, key, target.Nothing), "the permit has been given back")
 	})
 }
 
@@ -339,11 +339,11 @@ func TestADeadlineOfTheFunctionsOwnLimitsTheWaitAcrossRuns(t *testing.T) {
 		a.acquire(t, "lease")
 		a.locked(t, "row")
 		for key, take := range map[string]locking{"lease": byLease, "row": byTxlock} {
-			outside := bounded(t)
+			outside := await.Bounded(t)
 			require.NoError(t, txlock.Do(outside, a.Handle, "outer", func(ctx context.Context, tx *sql.Tx) error {
 				brief, cancel := context.WithTimeout(ctx, 2*time.Second)
 				defer cancel()
-				if err := take(brief, a, key, nothing); !errors.Is(err, context.DeadlineExceeded) {
+				if err := take(brief, a, key, target.Nothing); !errors.Is(err, context.DeadlineExceeded) {
 					return err
 				}
 				return note(ctx, tx, "without the key")
@@ -355,15 +355,15 @@ func TestADeadlineOfTheFunctionsOwnLimitsTheWaitAcrossRuns(t *testing.T) {
 
 func TestAKeyThatTheFunctionHasGivenUpOnIsNotWaitedFor(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
-		a, outside := newApp(t, tg), bounded(t)
+		a, outside := newApp(t, tg), await.Bounded(t)
 		a.acquire(t, "optional")
 		holder := a.acquire(t, key)
 		require.NoError(t, doTx.on(t, a)(outside, func(ctx context.Context, _ *sql.Tx) error {
 			defer holder.Release(outside) //nolint:errcheck // the second run would wait for it
 			brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 			defer cancel()
-			assert.Error(t, a.locker.Do(brief, "optional", nothing))
-			return a.locker.Do(ctx, key, nothing)
+			assert.Error(t, a.locker.Do(brief, "optional", target.Nothing))
+			return a.locker.Do(ctx, key, target.Nothing)
 		}))
 	})
 }
@@ -371,7 +371,7 @@ func TestAKeyThatTheFunctionHasGivenUpOnIsNotWaitedFor(t *testing.T) {
 func TestARowThatStaysLockedIsWaitedForWithNoOtherKey(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
-		ctx, own, ours := bounded(t), a.locked(t, "row"), doTx.on(t, a)
+		ctx, own, ours := await.Bounded(t), a.locked(t, "row"), doTx.on(t, a)
 		done := await.Go(func() error {
 			return ours(ctx, func(ctx context.Context, _ *sql.Tx) error {
 				return a.locker.Do(ctx, "lease", func(ctx context.Context) error { return txlock.Do(ctx, a.Handle, "row", debit) })
@@ -381,7 +381,7 @@ func TestARowThatStaysLockedIsWaitedForWithNoOtherKey(t *testing.T) {
 			return a.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' "+
 				"AND clock_timestamp() - query_start > '1 s'") > 0
 		})
-		require.NoError(t, a.locker.TryDo(ctx, "lease", nothing))
+		require.NoError(t, a.locker.TryDo(ctx, "lease", target.Nothing))
 		require.NoError(t, errors.Join(own.Commit(), await.Value(t, done)))
 		a.requireDebits(t, 1)
 	})

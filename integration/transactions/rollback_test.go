@@ -38,7 +38,7 @@ func TestAClientThatHangsUpAndRetriesIsDebitedOnce(t *testing.T) {
 			hangUp()
 			await.Until(t, "the rollback", func() bool { return errors.Is(read(t.Context(), tx), sql.ErrTxDone) })
 		}), context.Canceled)
-		require.NoError(t, request(bounded(t), func(*sql.Tx) {}))
+		require.NoError(t, request(await.Bounded(t), func(*sql.Tx) {}))
 		a.requireDebits(t, 1)
 	})
 }
@@ -61,8 +61,8 @@ func TestCallsThatJoinFailAfterARollbackAndGoOnAfterACommit(t *testing.T) {
 			for i, err := range []error{
 				txlock.Do(after, a.Handle, key, debit),
 				fence.Do(after, a.Handle, debit),
-				a.locker.Do(after, key, nothing),
-				a.locker.TryDo(after, key, nothing, lock.WithPermits(2)),
+				a.locker.Do(after, key, target.Nothing),
+				a.locker.TryDo(after, key, target.Nothing, lock.WithPermits(2)),
 				q.Enqueue(after, tasks.Request{Kind: "mail"}),
 				q.Cancel(after, "mail", key),
 				s.Schedule(after, scheduler.Entry{Name: "n", Kind: "k", Spec: "@daily"}),
@@ -80,7 +80,7 @@ func TestCallsThatJoinFailAfterARollbackAndGoOnAfterACommit(t *testing.T) {
 			require.NoError(t, err, "DoTx does not join")
 		}
 		a.requireDebits(t, 3)
-		require.NoError(t, newApp(t, tg).locker.Do(bounded(t), key, nothing), "an ended transaction keeps no lease")
+		require.NoError(t, newApp(t, tg).locker.Do(await.Bounded(t), key, target.Nothing), "an ended transaction keeps no lease")
 	})
 }
 
@@ -90,10 +90,10 @@ func TestNoCallThatJoinedOutlastsTheRollback(t *testing.T) {
 		a.acquire(t, "busy")
 		var waiting <-chan error
 		var kept *lock.Lease
-		require.ErrorIs(t, txlock.Do(bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) (err error) {
+		require.ErrorIs(t, txlock.Do(await.Bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) (err error) {
 			kept, err = a.locker.Acquire(ctx, "free")
 			require.NoError(t, err)
-			waiting = await.Go(func() error { return a.locker.Do(context.WithoutCancel(ctx), "busy", nothing) })
+			waiting = await.Go(func() error { return a.locker.Do(context.WithoutCancel(ctx), "busy", target.Nothing) })
 			return errWork
 		}), errWork)
 		assert.ErrorIs(t, context.Cause(kept.Context()), lock.ErrLost)
@@ -104,10 +104,10 @@ func TestNoCallThatJoinedOutlastsTheRollback(t *testing.T) {
 
 func TestEveryKeyOfACallIsKept(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
-		a, outside := newApp(t, tg), bounded(t)
+		a, outside := newApp(t, tg), await.Bounded(t)
 		require.NoError(t, txlock.Do(outside, a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
-			require.NoError(t, a.locker.DoAll(ctx, []string{"sqllock:like one of the library's", key}, nothing))
-			require.ErrorIs(t, a.locker.TryDo(outside, key, nothing), lock.ErrBusy)
+			require.NoError(t, a.locker.DoAll(ctx, []string{"sqllock:like one of the library's", key}, target.Nothing))
+			require.ErrorIs(t, a.locker.TryDo(outside, key, target.Nothing), lock.ErrBusy)
 			return nil
 		}))
 	})
@@ -117,12 +117,12 @@ func TestKeysStayLockedWhenAJoinedDoRollsBack(t *testing.T) {
 	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		eachLocking(t, a, func(t *testing.T, take locking) {
-			require.NoError(t, txlock.Do(bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
+			require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "outer", func(ctx context.Context, _ *sql.Tx) error {
 				require.ErrorIs(t, byTxlock(ctx, a, "inner", func(ctx context.Context) error {
-					return errors.Join(take(ctx, a, t.Name(), nothing), errWork)
+					return errors.Join(take(ctx, a, t.Name(), target.Nothing), errWork)
 				}), errWork)
 				other := a.begin(t, sql.LevelDefault)
-				require.ErrorIs(t, txlock.TryLock(bounded(t), a.Handle, other, t.Name()), lock.ErrBusy)
+				require.ErrorIs(t, txlock.TryLock(await.Bounded(t), a.Handle, other, t.Name()), lock.ErrBusy)
 				return other.Rollback()
 			}))
 		})
@@ -135,11 +135,11 @@ func TestARunStartsAgainIfAnotherGetsInAtARollbackToASavepoint(t *testing.T) {
 		a, other := withTables(t, tg), newApp(t, tg)
 		var rival <-chan error
 		var seen atomic.Int64
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, "outer", func(ctx context.Context, tx *sql.Tx) error {
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "outer", func(ctx context.Context, tx *sql.Tx) error {
 			_ = byTxlock(ctx, a, "inner", func(ctx context.Context) error {
 				return errors.Join(errWork, byTxlock(ctx, a, key, func(context.Context) error {
 					if rival == nil {
-						rival = await.Go(func() error { return txlock.Do(bounded(t), other.Handle, key, debit) })
+						rival = await.Go(func() error { return txlock.Do(await.Bounded(t), other.Handle, key, debit) })
 						a.awaitBlocked(t)
 					}
 					seen.Store(a.Int(t, readDebits))

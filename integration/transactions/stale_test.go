@@ -47,7 +47,7 @@ func (a app) snapshot(t *testing.T) *sql.Tx {
 		level = sql.LevelDefault
 	}
 	tx := a.begin(t, level)
-	require.NoError(t, read(bounded(t), tx))
+	require.NoError(t, read(await.Bounded(t), tx))
 	return tx
 }
 
@@ -65,13 +65,13 @@ var lockCalls = map[string]lockCall{
 	"Guard":        guardWith(),
 	"shared Guard": guardWith(lock.Shared()),
 	"Lock": func(t *testing.T, a app, key string) func(*sql.Tx) error {
-		return func(tx *sql.Tx) error { return txlock.Lock(bounded(t), a.Handle, tx, key) }
+		return func(tx *sql.Tx) error { return txlock.Lock(await.Bounded(t), a.Handle, tx, key) }
 	},
 	"TryLock": func(t *testing.T, a app, key string) func(*sql.Tx) error {
-		return func(tx *sql.Tx) error { return txlock.TryLock(bounded(t), a.Handle, tx, key) }
+		return func(tx *sql.Tx) error { return txlock.TryLock(await.Bounded(t), a.Handle, tx, key) }
 	},
 	"LockAll": func(t *testing.T, a app, key string) func(*sql.Tx) error {
-		return func(tx *sql.Tx) error { return txlock.LockAll(bounded(t), a.Handle, tx, []string{"a", key, "z"}) }
+		return func(tx *sql.Tx) error { return txlock.LockAll(await.Bounded(t), a.Handle, tx, []string{"a", key, "z"}) }
 	},
 }
 
@@ -82,7 +82,7 @@ func eachLockCall(t *testing.T, a app, fn func(t *testing.T, call lockCall, key 
 			t.Run(name+"/"+age, func(t *testing.T) {
 				key := "k/" + name + "/" + age
 				if age == "old key" {
-					require.NoError(t, txlock.Do(bounded(t), a.Handle, key, nothingIn))
+					require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, target.NothingIn))
 				}
 				fn(t, call, key)
 			})
@@ -95,7 +95,7 @@ func TestSnapshotThatMissesACommitIsStale(t *testing.T) {
 		a := snapshotApp(t, tg)
 		eachLockCall(t, a, func(t *testing.T, call lockCall, key string) {
 			tx := a.snapshot(t)
-			require.NoError(t, txlock.Do(bounded(t), a.Handle, key, debit))
+			require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, debit))
 			take := call(t, a, key)
 			err := take(tx)
 			require.ErrorIs(t, err, fence.ErrStaleSnapshot)
@@ -112,7 +112,7 @@ func TestSnapshotThatMissesAGuardedCommitIsStale(t *testing.T) {
 		a := snapshotApp(t, tg)
 		eachLockCall(t, a, func(t *testing.T, call lockCall, key string) {
 			tx := a.snapshot(t)
-			require.NoError(t, a.locker.Do(bounded(t), key, func(ctx context.Context) error { return fence.Do(ctx, a.Handle, debit) }))
+			require.NoError(t, a.locker.Do(await.Bounded(t), key, func(ctx context.Context) error { return fence.Do(ctx, a.Handle, debit) }))
 			require.ErrorIs(t, call(t, a, key)(tx), fence.ErrStaleSnapshot)
 		})
 	})
@@ -128,7 +128,7 @@ func TestSnapshotThatMissesNothingIsNotStale(t *testing.T) {
 				take, tx = call(t, a, key), a.snapshot(t)
 			} else {
 				tx = a.snapshot(t)
-				require.NoError(t, txlock.Do(bounded(t), a.Handle, "unrelated", nothingIn))
+				require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "unrelated", target.NothingIn))
 				rolledBack := a.locked(t, key)
 				require.NoError(t, rolledBack.Rollback())
 				take = call(t, a, key)
@@ -150,7 +150,7 @@ func TestSnapshotThatMissesNothingIsNotStale(t *testing.T) {
 func TestReaderDoesNotMakeAnotherReaderStale(t *testing.T) {
 	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
 		a := snapshotApp(t, tg)
-		require.NoError(t, txlock.Do(bounded(t), a.Handle, "old", nothingIn))
+		require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, "old", target.NothingIn))
 		keys := []string{"old"}
 		if !tg.Kind.IsPostgres() { // There the first reader's row is newer than the snapshot.
 			keys = append(keys, "new")
@@ -169,8 +169,8 @@ func TestReadCommittedIsNeverStale(t *testing.T) {
 		a := snapshotApp(t, tg)
 		eachLockCall(t, a, func(t *testing.T, call lockCall, key string) {
 			tx := a.begin(t, sql.LevelReadCommitted)
-			require.NoError(t, read(bounded(t), tx))
-			require.NoError(t, txlock.Do(bounded(t), a.Handle, key, debit))
+			require.NoError(t, read(await.Bounded(t), tx))
+			require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, debit))
 			require.NoError(t, call(t, a, key)(tx))
 		})
 	})
@@ -183,9 +183,9 @@ func TestReapingDoesNotHideAStaleSnapshot(t *testing.T) {
 			// On InnoDB a snapshot tells its age by this counter, and only an old one can miss a reaped row.
 			a.MustExec(t, "UPDATE sqllock_counters SET value = 0 WHERE name = 'fences_marked'")
 			tx := a.snapshot(t)
-			require.NoError(t, txlock.Do(bounded(t), a.Handle, key, debit))
+			require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, debit))
 			a.MustExec(t, "UPDATE sqllock_fences SET expire_time = 1 WHERE lock_key = ?", []byte(key))
-			_, err := reaper.Once(bounded(t), a.Handle)
+			_, err := reaper.Once(await.Bounded(t), a.Handle)
 			require.NoError(t, err)
 			if !tg.Kind.IsPostgres() { // There the row stays while a snapshot could miss it.
 				require.Zero(t, a.Int(t, "SELECT count(*) FROM sqllock_fences WHERE lock_key = ?", []byte(key)))
@@ -201,7 +201,7 @@ func TestReapingDoesNotHideAStaleSnapshot(t *testing.T) {
 // On InnoDB the reaper marks a row in one pass, and deletes it a minute later.
 func TestSnapshotIsStaleAtEachStageOfReaping(t *testing.T) {
 	target.Each(t, target.Databases(innoDB...), func(t *testing.T, tg target.Target) {
-		a, ctx := snapshotApp(t, tg), bounded(t)
+		a, ctx := snapshotApp(t, tg), await.Bounded(t)
 		snapshots := []*sql.Tx{a.snapshot(t), a.snapshot(t)}
 		require.NoError(t, txlock.Do(ctx, a.Handle, key, debit))
 		a.MustExec(t, "UPDATE sqllock_fences SET expire_time = expire_time - 61000000")
@@ -221,7 +221,7 @@ func TestSnapshotIsStaleAtEachStageOfReaping(t *testing.T) {
 
 		// A young snapshot is good for a new key, whatever has been reaped since.
 		tx := a.snapshot(t)
-		require.NoError(t, txlock.Do(ctx, a.Handle, "unrelated", nothingIn))
+		require.NoError(t, txlock.Do(ctx, a.Handle, "unrelated", target.NothingIn))
 		a.MustExec(t, "UPDATE sqllock_fences SET expire_time = 1")
 		deleted, err := reaper.Once(ctx, a.Handle)
 		require.NoError(t, err)
@@ -245,9 +245,9 @@ func TestSerializableGuardLetsTheLeaseBeRenewedAndReleased(t *testing.T) {
 				require.NoError(t, context.Cause(lease.Context()))
 				return lease.Expiry().After(guarded.Add(3 * time.Second))
 			})
-			require.NoError(t, lease.Release(bounded(t)))
+			require.NoError(t, lease.Release(await.Bounded(t)))
 		}
-		require.NoError(t, newApp(t, tg).locker.DoAll(bounded(t), []string{"written", "read"}, nothing))
+		require.NoError(t, newApp(t, tg).locker.DoAll(await.Bounded(t), []string{"written", "read"}, target.Nothing))
 		require.NoError(t, tx.Commit())
 	})
 }

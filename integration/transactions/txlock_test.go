@@ -26,7 +26,7 @@ func TestTxlockLosesNoDebit(t *testing.T) {
 		observer := withTables(t, tg)
 		apps := []app{observer, newApp(t, tg)}
 		apps[1].SetMaxOpenConns(1)
-		ctx := bounded(t)
+		ctx := await.Bounded(t)
 		require.NoError(t, errors.Join(together(callers, func(i int) (err error) {
 			for range rounds {
 				err = errors.Join(err, txlock.Do(ctx, apps[i%2].Handle, key, debit))
@@ -42,14 +42,14 @@ func TestEveryTxlockCallWorksOnAPoolOfOne(t *testing.T) {
 		// The handle is new, and through PgBouncer it has pgx's default of prepared statements.
 		a := newAppOn(t, tg.Kind, tg.Connect(t))
 		a.SetMaxOpenConns(1)
-		ctx := bounded(t)
+		ctx := await.Bounded(t)
 		tx := a.begin(t, sql.LevelDefault)
 		require.NoError(t, txlock.Lock(ctx, a.Handle, tx, "a"))
 		require.NoError(t, txlock.TryLock(ctx, a.Handle, tx, "b"))
 		require.NoError(t, txlock.LockAll(ctx, a.Handle, tx, []string{"c", "a", "c"}))
 		require.NoError(t, txlock.TryLock(ctx, a.Handle, tx, "a"), "a transaction is not in its own way")
 		require.NoError(t, tx.Commit())
-		require.NoError(t, txlock.Do(ctx, a.Handle, "a", nothingIn))
+		require.NoError(t, txlock.Do(ctx, a.Handle, "a", target.NothingIn))
 	})
 }
 
@@ -61,7 +61,7 @@ func TestTxlockLastsUntilTheTransactionEnds(t *testing.T) {
 			end    func(*sql.Tx) error
 			debits int
 		}{{(*sql.Tx).Rollback, 1}, {(*sql.Tx).Commit, 3}, {(*sql.Tx).Rollback, 4}} {
-			ctx, tx := bounded(t), a.locked(t, key)
+			ctx, tx := await.Bounded(t), a.locked(t, key)
 			require.NoError(t, debit(ctx, tx))
 			next := await.Go(func() error { return txlock.Do(ctx, a.Handle, key, debit) })
 			a.awaitBlocked(t)
@@ -81,7 +81,7 @@ func TestFailedTryLeavesTheTransactionAsItWas(t *testing.T) {
 			set, show = "SET LOCAL lock_timeout = '17s'", "SELECT extract(epoch FROM current_setting('lock_timeout')::interval)::int"
 		}
 		for _, row := range []string{"new", "old"} {
-			ctx, holder := bounded(t), a.locked(t, key)
+			ctx, holder := await.Bounded(t), a.locked(t, key)
 			tx := trier.begin(t, sql.LevelDefault)
 			_, err := tx.ExecContext(ctx, set)
 			require.NoError(t, err)
@@ -107,7 +107,7 @@ func TestFailedTryLeavesTheTransactionAsItWas(t *testing.T) {
 func TestFailedTryOnSQLite(t *testing.T) {
 	target.Each(t, target.Databases(target.SQLite), func(t *testing.T, tg target.Target) {
 		a, trier := withTables(t, tg), deferredApp(t, tg)
-		ctx, holder := bounded(t), a.locked(t, key)
+		ctx, holder := await.Bounded(t), a.locked(t, key)
 		tx := trier.begin(t, sql.LevelDefault)
 		require.ErrorIs(t, txlock.TryLock(ctx, trier.Handle, tx, key), lock.ErrBusy)
 		var timeout int
@@ -124,7 +124,7 @@ func TestFailedTryOnSQLite(t *testing.T) {
 
 func TestTryHoldsWhatItGets(t *testing.T) {
 	target.Each(t, target.Databases(withSessions...), func(t *testing.T, tg target.Target) {
-		a, ctx := newApp(t, tg), bounded(t)
+		a, ctx := newApp(t, tg), await.Bounded(t)
 		first, second := a.begin(t, sql.LevelDefault), a.begin(t, sql.LevelDefault)
 		require.NoError(t, txlock.TryLock(ctx, a.Handle, first, key))
 		require.ErrorIs(t, txlock.TryLock(ctx, a.Handle, second, key), lock.ErrBusy)
@@ -135,13 +135,13 @@ func TestTryHoldsWhatItGets(t *testing.T) {
 
 func TestTxlockKeysAreBytes(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
-		a, ctx := newApp(t, tg), bounded(t)
+		a, ctx := newApp(t, tg), await.Bounded(t)
 		tx := a.begin(t, sql.LevelDefault)
 		for _, bad := range []string{"", strings.Repeat("k", 1025)} {
 			require.ErrorIs(t, txlock.Lock(ctx, a.Handle, tx, bad), lock.ErrInvalidKey)
 			require.ErrorIs(t, txlock.TryLock(ctx, a.Handle, tx, bad), lock.ErrInvalidKey)
 			require.ErrorIs(t, txlock.LockAll(ctx, a.Handle, tx, []string{"good", bad}), lock.ErrInvalidKey)
-			require.ErrorIs(t, txlock.Do(ctx, a.Handle, bad, nothingIn), lock.ErrInvalidKey)
+			require.ErrorIs(t, txlock.Do(ctx, a.Handle, bad, target.NothingIn), lock.ErrInvalidKey)
 		}
 		require.Error(t, txlock.Lock(ctx, a.Handle, tx, key, txlock.WithNamespace(strings.Repeat("n", 129))))
 		require.NoError(t, txlock.Lock(ctx, a.Handle, tx, strings.Repeat("\x00", 1024), txlock.WithNamespace(strings.Repeat("\x00", 128))))
@@ -161,9 +161,9 @@ func TestTxlockWithoutTheSchema(t *testing.T) {
 	t.Parallel()
 	for _, p := range target.Databases() {
 		a := newApp(t, target.Empty(t, p))
-		require.ErrorIs(t, txlock.Do(bounded(t), a.Handle, key, nothingIn), sqldb.ErrNoSchema, p)
+		require.ErrorIs(t, txlock.Do(await.Bounded(t), a.Handle, key, target.NothingIn), sqldb.ErrNoSchema, p)
 		tx := a.begin(t, sql.LevelDefault)
-		require.ErrorIs(t, txlock.TryLock(bounded(t), a.Handle, tx, key), sqldb.ErrNoSchema, p)
+		require.ErrorIs(t, txlock.TryLock(await.Bounded(t), a.Handle, tx, key), sqldb.ErrNoSchema, p)
 		require.NoError(t, tx.Rollback())
 	}
 }
@@ -175,7 +175,7 @@ func otherStrategies(kinds ...servers.Kind) []target.Pair {
 
 func TestTxlockTakesTurnsWithGuards(t *testing.T) {
 	target.Each(t, otherStrategies(), func(t *testing.T, tg target.Target) {
-		a, ctx := withTables(t, tg), bounded(t)
+		a, ctx := withTables(t, tg), await.Bounded(t)
 		for i, namespace := range []string{"", "billing"} {
 			lease := a.acquire(t, key, lock.WithNamespace(namespace))
 
@@ -201,7 +201,7 @@ func TestTxlockTakesTurnsWithGuards(t *testing.T) {
 
 func TestTxlockWaitsForAGuardedReader(t *testing.T) {
 	target.Each(t, otherStrategies(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
-		a, ctx := newApp(t, tg), bounded(t)
+		a, ctx := newApp(t, tg), await.Bounded(t)
 		reader := a.begin(t, sql.LevelDefault)
 		require.NoError(t, fence.Guard(a.acquire(t, key, lock.Shared()).Context(), a.Handle, reader))
 		tx := a.begin(t, sql.LevelDefault)
@@ -214,10 +214,10 @@ func TestTxlockWaitsForAGuardedReader(t *testing.T) {
 func TestGuardNeverEndsALiveTxlock(t *testing.T) {
 	target.Each(t, otherStrategies(servers.Postgres, servers.MySQL, servers.MariaDB), func(t *testing.T, tg target.Target) {
 		const ttl = 2 * time.Second
-		a, ctx := withTables(t, tg), bounded(t)
+		a, ctx := withTables(t, tg), await.Bounded(t)
 		// An earlier guard leaves its name and its session in the row.
 		a.SetMaxIdleConns(1)
-		require.NoError(t, a.locker.Do(ctx, "used", func(ctx context.Context) error { return fence.Do(ctx, a.Handle, nothingIn) }))
+		require.NoError(t, a.locker.Do(ctx, "used", func(ctx context.Context) error { return fence.Do(ctx, a.Handle, target.NothingIn) }))
 
 		tx := a.begin(t, sql.LevelDefault)
 		require.NoError(t, txlock.LockAll(ctx, a.Handle, tx, []string{"new", "used", "read"}))
@@ -227,7 +227,7 @@ func TestGuardNeverEndsALiveTxlock(t *testing.T) {
 			a.acquire(t, "used", lock.WithTTL(ttl)),
 			a.acquire(t, "read", lock.WithTTL(ttl), lock.Shared()),
 		} {
-			guards = append(guards, await.Go(func() error { return fence.Do(lease.Context(), a.Handle, nothingIn) }))
+			guards = append(guards, await.Go(func() error { return fence.Do(lease.Context(), a.Handle, target.NothingIn) }))
 		}
 		a.awaitBlocked(t)
 		time.Sleep(ttl + ttl/2) // A guard ends a former holder after one TTL.
@@ -246,7 +246,7 @@ func TestGuardNeverEndsALiveTxlock(t *testing.T) {
 func TestLockAllInOppositeOrders(t *testing.T) {
 	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
 		const callers, rounds = 4, 10
-		a, ctx := withTables(t, tg), bounded(t)
+		a, ctx := withTables(t, tg), await.Bounded(t)
 		// LockAll is not run again, so a deadlock would show as an error.
 		once := func(keys []string) error {
 			tx, err := a.BeginTx(ctx, nil)
@@ -275,13 +275,13 @@ func TestLockAllInOppositeOrders(t *testing.T) {
 
 func TestTxlockRowsAreReapedWithoutALocker(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL, target.SQLite), func(t *testing.T, tg target.Target) {
-		ctx, quiet := bounded(t), tg.Connect(t, sqldb.WithoutReaper())
-		require.NoError(t, txlock.Do(ctx, quiet.Handle, "old", nothingIn))
+		ctx, quiet := await.Bounded(t), tg.Connect(t, sqldb.WithoutReaper())
+		require.NoError(t, txlock.Do(ctx, quiet.Handle, "old", target.NothingIn))
 		quiet.MustExec(t, "UPDATE sqllock_fences SET expire_time = 1")
 
 		c := tg.Connect(t)
 		await.Until(t, "the old row is reaped", func() bool {
-			require.NoError(t, txlock.Do(ctx, c.Handle, "new", nothingIn))
+			require.NoError(t, txlock.Do(ctx, c.Handle, "new", target.NothingIn))
 			return quiet.Int(t, "SELECT count(*) FROM sqllock_fences WHERE lock_key = ?", []byte("old")) == 0
 		})
 	})

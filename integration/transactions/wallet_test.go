@@ -11,6 +11,7 @@ import (
 
 	"github.com/sqllock/sqllock/fence"
 	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
 
@@ -20,7 +21,7 @@ func TestDebitsUnderTxMiddlewareAreAllApplied(t *testing.T) {
 	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
 		apps := []app{withTables(t, tg), newApp(t, tg)}
 		guards := []*idempotency.Guard{apps[0].idempotency(t), apps[1].idempotency(t)}
-		ctx := bounded(t)
+		ctx := await.Bounded(t)
 		errs := together(requests, func(i int) error {
 			return serve(ctx, guards[i%2], func(ctx context.Context, tx *sql.Tx) error {
 				err := apps[i%2].locker.Do(ctx, key, func(ctx context.Context) error { return debit(ctx, tx) })
@@ -53,7 +54,7 @@ func TestNoSuccessWithoutItsDebitAfterAnEarlyRead(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				a.MustExec(t, "UPDATE wallet SET debits = 0")
-				ctx, allHaveRead := bounded(t), newMeeting(requests)
+				ctx, allHaveRead := await.Bounded(t), newMeeting(requests)
 				successes := 0
 				for _, err := range together(requests, func(int) error {
 					return run(ctx, func(ctx context.Context, tx *sql.Tx) error {

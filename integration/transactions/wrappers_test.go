@@ -13,6 +13,7 @@ import (
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/store"
@@ -47,7 +48,7 @@ func tryElsewhere(t *testing.T, tg target.Target) error {
 	c := tg.Connect(t, sqldb.WithoutReaper())
 	tx := beginOn(t, c.DB)
 	defer tx.Rollback()
-	return txlock.TryLock(bounded(t), c.Handle, tx, key)
+	return txlock.TryLock(await.Bounded(t), c.Handle, tx, key)
 }
 
 func TestStatementsGoThroughTheWrapper(t *testing.T) {
@@ -55,13 +56,13 @@ func TestStatementsGoThroughTheWrapper(t *testing.T) {
 		c := tg.Connect(t, sqldb.WithoutReaper())
 		t.Run("beside the caller's", func(t *testing.T) {
 			tx := audited{beginOn(t, c.DB), beginOn(t, c.DB)}
-			require.NoError(t, txlock.TryLock(bounded(t), c.Handle, tx, key))
+			require.NoError(t, txlock.TryLock(await.Bounded(t), c.Handle, tx, key))
 			require.NoError(t, tx.audit.Rollback())
 			require.ErrorIs(t, tryElsewhere(t, tg), lock.ErrBusy)
 		})
 		t.Run("beside ours", func(t *testing.T) {
 			main := beginOn(t, c.DB)
-			require.NoError(t, txlock.Do(bounded(t), c.Handle, "other", func(ctx context.Context, ours *sql.Tx) error {
+			require.NoError(t, txlock.Do(await.Bounded(t), c.Handle, "other", func(ctx context.Context, ours *sql.Tx) error {
 				return txlock.Lock(ctx, c.Handle, audited{ours, main}, key)
 			}))
 			require.ErrorIs(t, tryElsewhere(t, tg), lock.ErrBusy)
@@ -97,7 +98,7 @@ func TestGORMThatPrepares(t *testing.T) {
 			orm, err := gorm.Open(postgres.New(postgres.Config{Conn: c.DB}), &gorm.Config{PrepareStmt: true})
 			require.NoError(t, err)
 			require.NoError(t, orm.Transaction(func(g *gorm.DB) error {
-				return txlock.Lock(bounded(t), c.Handle, wrap(g.Statement.ConnPool.(gorm.Tx)), key)
+				return txlock.Lock(await.Bounded(t), c.Handle, wrap(g.Statement.ConnPool.(gorm.Tx)), key)
 			}))
 		}
 	})
@@ -106,9 +107,9 @@ func TestGORMThatPrepares(t *testing.T) {
 func TestBun(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.PgBouncer), func(t *testing.T, tg target.Target) {
 		c := tg.Connect(t)
-		require.NoError(t, c.Locker(t).TryDo(bounded(t), key, func(context.Context) error { return nil }))
+		require.NoError(t, c.Locker(t).TryDo(await.Bounded(t), key, func(context.Context) error { return nil }))
 		lockIn := func(pool *sql.DB, db *sqldb.DB, wrap func(bun.Tx) sqldb.Tx) error {
-			return bun.NewDB(pool, pgdialect.New()).RunInTx(bounded(t), nil, func(ctx context.Context, tx bun.Tx) error {
+			return bun.NewDB(pool, pgdialect.New()).RunInTx(await.Bounded(t), nil, func(ctx context.Context, tx bun.Tx) error {
 				err := txlock.Lock(ctx, db, wrap(tx), key)
 				if err == nil {
 					require.ErrorIs(t, tryElsewhere(t, tg), lock.ErrBusy)
@@ -135,7 +136,7 @@ func TestBun(t *testing.T) {
 			pool := sql.OpenDB(pgdriver.NewConnector(pgdriver.WithDSN(tg.URL())))
 			defer pool.Close()
 			const remedy = `sql.Open("pgx"`
-			requireRefused(t, txlock.Do(bounded(t), pgdb.New(pool), key, func(context.Context, *sql.Tx) error { return nil }), remedy)
+			requireRefused(t, txlock.Do(await.Bounded(t), pgdb.New(pool), key, func(context.Context, *sql.Tx) error { return nil }), remedy)
 			requireRefused(t, lockIn(pool, c.Handle, bare), remedy)
 		})
 	})

@@ -37,7 +37,7 @@ func TestFairWaitersAreWokenByTheServer(t *testing.T) {
 		for range n {
 			lockers = append(lockers, instance(t, tg, lock.Fair()))
 		}
-		served := together(t, n, func(i int) error { return lockers[i].Do(ctx, key, nothing) })
+		served := together(t, n, func(i int) error { return lockers[i].Do(ctx, key, target.Nothing) })
 		blocked := "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND (state = 'User lock' OR info LIKE '%sqllock_anchors%UPDATE')"
 		if tg.Kind.IsPostgres() {
 			blocked = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
@@ -55,18 +55,18 @@ func TestAPermitWaiterLooksAtAllSlotsAtOnce(t *testing.T) {
 	})
 }
 
-// A release and a take would be two round trips.
-// It is not parallel, since a key is handed on for only a few milliseconds at a time.
-func TestHandingAKeyToALocalWaiterIsOneRoundTrip(t *testing.T) {
+// A release and a take would be two round trips a turn. How many turns take only one depends on
+// the machine, since a key is handed on for only a few milliseconds at a time. So it is not parallel.
+func TestHandingAKeyToLocalWaitersSavesRoundTrips(t *testing.T) {
 	tg := target.New(t, target.Pair{Strategy: "uniquekey", Kind: servers.Postgres})
 	const callers, turns = 8, 50
 	proxied, network := tg.Proxied(t)
 	ctx, l := bounded(t), instance(t, proxied)
-	require.NoError(t, l.Do(ctx, key, nothing))
+	require.NoError(t, l.Do(ctx, key, target.Nothing))
 	before := network.RoundTrips()
 	together(t, callers, func(int) (err error) {
 		for i := 0; i < turns && err == nil; i++ {
-			err = l.Do(ctx, key, nothing)
+			err = l.Do(ctx, key, target.Nothing)
 		}
 		return err
 	})()
@@ -94,7 +94,7 @@ func BenchmarkCrowd(b *testing.B) {
 						start := time.Now()
 						for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
 							began := time.Now()
-							_ = l.Do(context.WithoutCancel(ctx), "unrelated", nothing)
+							_ = l.Do(context.WithoutCancel(ctx), "unrelated", target.Nothing)
 							unrelated = append(unrelated, time.Since(began))
 						}
 						serving = time.Since(start)

@@ -53,7 +53,7 @@ func TestAGuardOfManyKeysTakesFewAdvisoryLocks(t *testing.T) {
 		require.NoError(t, l.DoAll(bounded(t), names, func(ctx context.Context) error { return fence.Do(ctx, c.Handle, count) }))
 		require.NoError(t, txlock.Do(bounded(t), c.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
 			for _, name := range names {
-				require.NoError(t, l.Do(ctx, name, nothing))
+				require.NoError(t, l.Do(ctx, name, target.Nothing))
 			}
 			return count(ctx, tx)
 		}))

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 
-	"sync"
 	"testing"
 	"time"
 
@@ -29,8 +28,6 @@ func bounded(t testing.TB) context.Context {
 	return ctx
 }
 
-func nothing(context.Context) error { return nil }
-
 // instance returns a locker on a pool of its own, as one process would have.
 func instance(t testing.TB, tg target.Target, opts ...lock.Option) *lock.Locker {
 	c := tg.Connect(t, sqldb.WithoutReaper())
@@ -47,15 +44,8 @@ func acquire(t testing.TB, l *lock.Locker, key string, opts ...lock.Option) *loc
 
 // together starts n goroutines, and returns a function that waits for them.
 func together(t testing.TB, n int, fn func(i int) error) (wait func()) {
-	errs := make([]error, n)
-	var all sync.WaitGroup
-	for i := range n {
-		all.Go(func() { errs[i] = fn(i) })
-	}
-	return func() {
-		all.Wait()
-		require.NoError(t, cmp.Or(errs...))
-	}
+	results := await.Together(n, fn)
+	return func() { require.NoError(t, cmp.Or(results()...)) }
 }
 
 func awaitTickets(t testing.TB, observer target.Client, n int) {

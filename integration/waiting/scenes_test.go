@@ -23,12 +23,12 @@ func crowd(t testing.TB, tg target.Target, n int, kind lock.Option, meanwhile fu
 	ctx, observer := bounded(t), tg.ForQueries().Connect(t)
 	holder := acquire(t, instance(t, tg), key)
 	writer := instance(t, tg)
-	wrote := together(t, 1, func(int) error { return writer.Do(ctx, key, nothing) })
+	wrote := together(t, 1, func(int) error { return writer.Do(ctx, key, target.Nothing) })
 	awaitTickets(t, observer, 1)
 
 	proxied, network := tg.Proxied(t)
 	l := instance(t, proxied)
-	served := together(t, n, func(int) error { return l.Do(ctx, key, nothing, kind) })
+	served := together(t, n, func(int) error { return l.Do(ctx, key, target.Nothing, kind) })
 	awaitTickets(t, observer, n+1)
 	serving, stop := context.WithCancel(ctx)
 	watched := together(t, 1, func(int) error { meanwhile(serving, l); return nil })
@@ -79,13 +79,13 @@ func permitWaiter(t testing.TB, tg target.Target, n int, d time.Duration) float6
 	}
 	proxied, network := tg.Proxied(t)
 	l := instance(t, proxied)
-	require.ErrorIs(t, l.TryDo(ctx, key, nothing, permits), lock.ErrBusy)
+	require.ErrorIs(t, l.TryDo(ctx, key, target.Nothing, permits), lock.ErrBusy)
 
 	before, start := network.RoundTrips(), time.Now()
-	require.ErrorIs(t, l.Do(ctx, key, nothing, permits, lock.WithWait(d)), lock.ErrBusy)
+	require.ErrorIs(t, l.Do(ctx, key, target.Nothing, permits, lock.WithWait(d)), lock.ErrBusy)
 	rate := float64(network.RoundTrips()-before) / time.Since(start).Seconds()
 
-	waiter := await.Go(func() error { return l.Do(ctx, key, nothing, permits) })
+	waiter := await.Go(func() error { return l.Do(ctx, key, target.Nothing, permits) })
 	require.NoError(t, last.Release(ctx))
 	require.NoError(t, await.Value(t, waiter))
 	require.NoError(t, holder.Close(ctx))

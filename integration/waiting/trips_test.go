@@ -93,21 +93,19 @@ func (c *counter) countIn(count meter, call func(*sql.Tx) error) error {
 
 func errorOf[T any](_ T, err error) error { return err }
 
-func nothingIn(context.Context, *sql.Tx) error { return nil }
-
 func (c *counter) locks() {
 	ctx, db := c.t.Context(), c.client.Handle
 	for _, strategy := range []string{"uniquekey", "forupdate", "advisory"} {
 		d, err := c.client.Strategy(strategy)
 		require.NoError(c.t, err)
 		l := target.Client{Driver: d}.Locker(c.t)
-		c.call("`Locker.Do`, `"+strategy+"`", func() error { return l.Do(ctx, strategy, nothing) })
+		c.call("`Locker.Do`, `"+strategy+"`", func() error { return l.Do(ctx, strategy, target.Nothing) })
 	}
 	l := c.client.Locker(c.t)
-	c.call("`Locker.Do` with `Shared()`, `uniquekey`", func() error { return l.Do(ctx, "read", nothing, lock.Shared()) })
-	c.call("`Locker.Do` with `Fair()`, `uniquekey`", func() error { return l.Do(ctx, "fair", nothing, lock.Fair()) })
+	c.call("`Locker.Do` with `Shared()`, `uniquekey`", func() error { return l.Do(ctx, "read", target.Nothing, lock.Shared()) })
+	c.call("`Locker.Do` with `Fair()`, `uniquekey`", func() error { return l.Do(ctx, "fair", target.Nothing, lock.Fair()) })
 	three := []string{"a", "b", "c"}
-	c.call("`Locker.Do` with `WithPermits(3)`, `uniquekey`", func() error { return l.Do(ctx, "permit", nothing, lock.WithPermits(3)) })
+	c.call("`Locker.Do` with `WithPermits(3)`, `uniquekey`", func() error { return l.Do(ctx, "permit", target.Nothing, lock.WithPermits(3)) })
 	c.inTransaction("`txlock.LockAll`, three keys", func(tx *sql.Tx) error { return txlock.LockAll(ctx, db, tx, three) })
 	c.around("`Locker.AcquireAll`, three keys, `uniquekey`", func(count meter) error {
 		var lease *lock.Lease
@@ -125,14 +123,14 @@ func (c *counter) locks() {
 	require.NoError(c.t, l.Do(ctx, "held", func(held context.Context) error {
 		rival := c.client.Locker(c.t)
 		c.call("`Locker.TryDo` on a busy key, `uniquekey`", func() error {
-			assert.ErrorIs(c.t, rival.TryDo(ctx, "held", nothing), lock.ErrBusy)
+			assert.ErrorIs(c.t, rival.TryDo(ctx, "held", target.Nothing), lock.ErrBusy)
 			return nil
 		})
-		c.call("`fence.Do`", func() error { return fence.Do(held, db, nothingIn) })
+		c.call("`fence.Do`", func() error { return fence.Do(held, db, target.NothingIn) })
 		c.inTransaction("`fence.Guard`", func(tx *sql.Tx) error { return fence.Guard(held, db, tx) })
 		return nil
 	}))
-	c.call("`txlock.Do`", func() error { return txlock.Do(ctx, db, "k", nothingIn) })
+	c.call("`txlock.Do`", func() error { return txlock.Do(ctx, db, "k", target.NothingIn) })
 	c.inTransaction("`txlock.Lock`", func(tx *sql.Tx) error { return txlock.Lock(ctx, db, tx, "k") })
 	c.inTransaction("`txlock.TryLock`", func(tx *sql.Tx) error { return txlock.TryLock(ctx, db, tx, "k") })
 	e, err := election.New(db, l, "leader")
@@ -277,10 +275,10 @@ func TestRoundTripsOnAPgxpool(t *testing.T) {
 	require.NoError(t, err)
 	defer g.Close(ctx)
 	require.NoError(t, target.Client{Driver: uniquekey.New(db)}.Locker(t).Do(ctx, "held", func(held context.Context) error {
-		c.call("`fence.Do`", func() error { return fence.Do(held, db, nothingIn) })
+		c.call("`fence.Do`", func() error { return fence.Do(held, db, target.NothingIn) })
 		return nil
 	}))
-	c.call("`txlock.Do`", func() error { return txlock.Do(ctx, db, "k", nothingIn) })
+	c.call("`txlock.Do`", func() error { return txlock.Do(ctx, db, "k", target.NothingIn) })
 	for suffix, key := range map[string]func() string{"": rand.Text, ", a replay": func() string { return "again" }} {
 		c.call("`DoTx` or `TxMiddleware`"+suffix, func() error {
 			return errorOf(g.DoTx(ctx, idempotency.Request{Key: key()}, func(context.Context, *sql.Tx) ([]byte, error) { return nil, nil }))

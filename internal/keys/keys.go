@@ -161,7 +161,10 @@ func Decode(stored string) (namespace, key string) {
 	for i := 0; i < len(stored); i++ {
 		if stored[i] != 0 {
 			part = append(part, stored[i])
-		} else if i++; i < len(stored) && Tag(stored[i]) == inNamespace {
+			continue
+		}
+		i++ // a tag follows each NUL
+		if i < len(stored) && Tag(stored[i]) == inNamespace {
 			namespace, part = string(part), nil
 		} else {
 			part = append(part, 0)

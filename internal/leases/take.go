@@ -190,8 +190,11 @@ func (t *Table) write(ctx context.Context, run store.Runner, items []*taking) ([
 		all = false // an earlier try may have won them and then failed to commit
 		if !t.store.Dialect().Has(dialect.SingleWriter) {
 			err = upsert(c)
-		} else if rows, err = readRows(ctx, c, inspect, keys); err == nil && anyFree(rows, keys) {
-			err = c.Tx(ctx, 0, func() error { return withTokens(ctx, c, leases, upsert) })
+		} else {
+			rows, err = readRows(ctx, c, inspect, keys)
+			if err == nil && anyFree(rows, keys) {
+				err = c.Tx(ctx, 0, func() error { return withTokens(ctx, c, leases, upsert) })
+			}
 		}
 		if store.Is(err, store.Broken) {
 			for _, item := range items {

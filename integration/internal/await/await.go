@@ -2,6 +2,8 @@
 package await
 
 import (
+	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -11,6 +13,26 @@ import (
 // Patience bounds each wait. It is below the default TTL, so an expiry cannot
 // stand in for a release.
 const Patience = 25 * time.Second
+
+// Bounded returns the test's context, which ends after Patience.
+func Bounded(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// Together calls fn n times at once. The function that it returns waits for the results.
+func Together(n int, fn func(i int) error) (wait func() []error) {
+	errs := make([]error, n)
+	var all sync.WaitGroup
+	for i := range n {
+		all.Go(func() { errs[i] = fn(i) })
+	}
+	return func() []error {
+		all.Wait()
+		return errs
+	}
+}
 
 // Go calls fn on a new goroutine, for Value to wait for.
 func Go(fn func() error) <-chan error {
