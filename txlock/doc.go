@@ -5,25 +5,18 @@
 // renewal, and the commit or rollback releases it. It works on every supported
 // database, through transaction poolers, and on a pool of one.
 //
-// A txlock and a lease of the uniquekey strategy, on the same key and namespace,
-// exclude each other. With the context of an exclusive lease on its key, a txlock goes
-// ahead. With a reader's or a permit's, it returns lock.ErrUnsupported. It meets the leases
-// of other strategies only in their guarded transactions. A process that freezes inside
-// the transaction keeps the lock until it wakes or its session ends.
-//
 // Keys are 1 to 1,024 bytes, compared exactly. The errors are those of package lock.
 //
 // # Calls
 //
-// Inside one of our transactions, that transaction decides how a call waits.
-//
 // Every call takes WithNamespace(s), which names the same namespaces as lock.WithNamespace. Do also takes
-// WithIsolation(level). Keys and errors are the same as for leases. After TryLock returns ErrBusy, your
+// WithIsolation(level). After TryLock returns ErrBusy, your
 // transaction is still usable. After any other error, roll it back.
 //
 // Do rolls back if the function returns an error or panics. It may run the function again, so the function
 // should have no effect outside the transaction. Callers of Do for the same key queue inside the process, and
-// only the first takes a connection.
+// only the first takes a connection. Inside a transaction that sqllock began, that transaction decides how a
+// call waits.
 //
 // # What a txlock excludes
 //
@@ -39,8 +32,8 @@
 //   - Do: rolls back, takes its turn in the queue of leases without a transaction, and starts again.
 //   - Lock and LockAll, in your own transaction: wait. The holder may need what you have, so they return
 //     ErrBusy once the pool has been full for a second, and at once on SQLite. Once the transaction has
-//     another key, they return it when one holder has kept them for 30 seconds. Call them before any write, since no database can see the
-//     deadlock if the holder waits for your row.
+//     another key, they return it when one holder has kept them for 30 seconds. Call them before any write,
+//     since no database can see the deadlock if the holder waits for your row.
 //   - TryLock: returns ErrBusy at once.
 //   - A call with the context of that lease, if it is exclusive: goes ahead, and relies on the lease to keep
 //     other leases out. If the lease is released or lost before the transaction ends, the next one can overlap
@@ -61,6 +54,8 @@
 // Two calls to LockAll never deadlock by taking their keys in different orders. If you roll back to a
 // savepoint from before a call, you give its lock up, on every database.
 //
+// # On each database
+//
 //   - Postgres: Your lock_timeout ends the wait, with ErrBusy.
 //   - MySQL and MariaDB: If the first transaction to lock a new key rolls back, InnoDB can report a deadlock
 //     to those that wait for the key. Do then runs again, and a caller of Lock must run its transaction again.
@@ -69,8 +64,8 @@
 //   - MySQL and MariaDB: In your own transaction, a call first reserves the key for a quarter of a second, on
 //     one of our connections. If a lease gets in because the call took longer, it returns
 //     fence.ErrStaleSnapshot.
-//   - MySQL and MariaDB: After TryLock has found the key busy in a guarded transaction, or under a txlock of
-//     an older build, other txlocks on it wait until your transaction ends.
+//   - MySQL and MariaDB: After TryLock has found the key busy in a guarded transaction, other
+//     txlocks on it wait until your transaction ends.
 //   - MySQL and MariaDB: A lease's try for a key that a txlock holds takes a second. The first in a minute
 //     also delays that locker's other keys.
 //   - MySQL and MariaDB with innodb_rollback_on_timeout: TryLock is refused, because a failed try would roll

@@ -1,4 +1,3 @@
-// Package chaos injects faults into real worker processes and checks the history.
 package chaos
 
 import (
