@@ -6,6 +6,8 @@ import (
 	"context"
 	"database/sql"
 	"net/http"
+	_ "os/signal"
+	_ "syscall"
 	"time"
 
 	"github.com/go-co-op/gocron/v2"
