@@ -97,7 +97,7 @@
 //
 // # The pool
 //
-// Our transactions take at most the pool's size less one, in order of arrival. So your function can also query
+// sqllock's transactions take at most the pool's size less one, in order of arrival. So your function can also query
 // the pool, and so can the holder of a key that it waits for. A transaction that is begun inside another, with
 // its context or one from Outside, may take the last connection. If no transaction has ended for five seconds,
 // one more is let in. Pools of one or two connections have no such limit.

@@ -66,7 +66,7 @@
 //
 // # Limits
 //
-// All of a handler's pages take turns on one of our connections, which is closed after each unless a locker
+// All of a handler's pages take turns on one of sqllock's own connections, which is closed after each unless a locker
 // keeps it. A change takes what the same call from Go would. A request that has not had its answer from the
 // database in ten seconds gets an error page. The pool must allow two connections.
 //

@@ -113,26 +113,25 @@
 // page. That page has the problem's status unless you set another. If you write nothing, the client gets the
 // default.
 //
-//   - 400: missing-key. When: The request has no key. With AllowKeyless() it runs instead, with no protection
-//     from duplicates.
-//   - 400: malformed-key. When: The header is not one valid key, or the key from WithKey is too long.
-//   - 400: unreadable-body. When: The body could not be read, or the fingerprint function returned an error.
-//   - 400: empty-scope. When: Your scope function returned an empty string.
-//   - 409: in-progress. When: The first request is still running. The response has Retry-After.
-//   - 413: request-too-large. When: The body is over 10 MiB, or over WithMaxRequest(n).
-//   - 422: mismatch. When: The key was used with another method, path, query or body.
-//   - 500: unknown-outcome. When: Under Middleware, the first attempt panicked, died, or returned without a
-//     response. Under TxMiddleware, the database did not answer the commit of a request without a key.
-//   - 500: no-response. When: The handler returned without a response, or called Fail, and its key is free.
-//   - 500: unreadable-response. When: What is stored starts as an HTTP response, but is not one. The handler
-//     does not run again, and doctor shows the cause.
-//   - 500: response-too-large. When: The first response's body was over 4 MiB, and was not stored. The handler
-//     does not run again.
-//   - 500: not-committed. When: Under TxMiddleware, the database refused the commit.
-//   - 503: unavailable. When: The database is down, or kept the handler from starting for 10 s plus any
-//     WithWait, or the transaction lost a race with another, or there is no room for the body. The response
-//     has Retry-After. Retry with the same key: if only the reply to the commit was lost, the retry gets a
-//     replay.
+//   - 400 missing-key: The request has no key. With AllowKeyless() it runs instead, with no protection from
+//     duplicates.
+//   - 400 malformed-key: The header is not one valid key, or the key from WithKey is too long.
+//   - 400 unreadable-body: The body could not be read, or the fingerprint function returned an error.
+//   - 400 empty-scope: Your scope function returned an empty string.
+//   - 409 in-progress: The first request is still running. The response has Retry-After.
+//   - 413 request-too-large: The body is over 10 MiB, or over WithMaxRequest(n).
+//   - 422 mismatch: The key was used with another method, path, query or body.
+//   - 500 unknown-outcome: Under Middleware, the first attempt panicked, died, or returned without a response.
+//     Under TxMiddleware, the database did not answer the commit of a request without a key.
+//   - 500 no-response: The handler returned without a response, or called Fail, and its key is free.
+//   - 500 unreadable-response: What is stored starts as an HTTP response, but is not one. The handler does not
+//     run again, and doctor shows the cause.
+//   - 500 response-too-large: The first response's body was over 4 MiB, and was not stored. The handler does not
+//     run again.
+//   - 500 not-committed: Under TxMiddleware, the database refused the commit.
+//   - 503 unavailable: The database is down, or kept the handler from starting for 10 s plus any WithWait, or
+//     the transaction lost a race with another, or there is no room for the body. The response has Retry-After.
+//     Retry with the same key: if only the reply to the commit was lost, the retry gets a replay.
 //
 // lib/pq cannot be interrupted on a connection that has gone silent. With that driver, TxMiddleware waits
 // until TCP gives up.

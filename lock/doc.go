@@ -34,7 +34,7 @@
 //   - lock.ErrInvalidKey: The key is empty or too long, or the call has no keys or more than 512.
 //   - lock.ErrClosed: The locker has been closed.
 //   - sqldb.ErrNoSchema: The tables are missing or out of date.
-//   - Error the context's error: The caller's context ended.
+//   - The context's error: The caller's context ended.
 //
 // # Other ways to lose a lease
 //

@@ -26,35 +26,32 @@
 // # The tables
 //
 //   - sqllock_locks: uniquekey leases, the rows that txlocks lock against them, waiters' tickets, leaders'
-//     names, and notes of who holds forupdate and advisory locks. A row is deleted: once it has expired or
-//     been released.
-//   - sqllock_anchors: Anchors: one row for each key, which forupdate locks. A row is deleted: after a minute,
-//     if it is not locked.
-//   - sqllock_readers: Readers of the advisory strategy, on MySQL. A row is deleted: once the reader's session
+//     names, and notes of who holds forupdate and advisory locks. A row is deleted once it has expired or been
+//     released.
+//   - sqllock_anchors: One row for each key, which forupdate locks. A row is deleted after a minute, if it is
+//     not locked.
+//   - sqllock_readers: Readers of the advisory strategy, on MySQL. A row is deleted once the reader's session
 //     has gone.
-//   - sqllock_fences: One row for each key, which the guard and txlock write. On MySQL and MariaDB, a second
-//     on which txlocks queue. A row is deleted: a minute after the last write, if it is not locked. On MySQL
-//     and MariaDB, after two minutes.
-//   - sqllock_counters: The counter for fencing tokens, and the reaper's own state. A row is deleted: never.
-//     There are at most five rows.
-//   - sqllock_jobs: Each job's schedule and last tick. A row is deleted: 30 days after its next tick was due,
+//   - sqllock_fences: One row for each key, which the guard and txlock write. On MySQL and MariaDB, a second on
+//     which txlocks queue. A row is deleted a minute after the last write, if it is not locked. On MySQL and
+//     MariaDB, after two minutes.
+//   - sqllock_counters: The counter for fencing tokens, and the reaper's own state. Its rows are never deleted,
+//     and there are at most five rows.
+//   - sqllock_jobs: Each job's schedule and last tick. A row is deleted 30 days after its next tick was due,
 //     unless the job is paused or is a stored schedule.
-//   - sqllock_schedules: Stored schedules. A row is deleted: never. A scheduler deletes the row of a removed
-//     schedule.
-//   - sqllock_runs: The jobs' history. A row is deleted: after the scheduler's WithHistory.
-//   - sqllock_schedulers: The schedulers and task queues that are running, and the jobs and kinds that each
-//     can run. A row is deleted: once it has expired.
-//   - sqllock_requests: Idempotency keys and their results. A row is deleted: after idempotency's
-//     WithRetention.
-//   - sqllock_troubles: What an instance could not read or run, for doctor. A row is deleted: a day after it
-//     was last met.
-//   - sqllock_task_requests: Tasks as they were requested. A row is deleted: when an instance that handles the
+//   - sqllock_schedules: Stored schedules. A scheduler deletes the row of a removed schedule.
+//   - sqllock_runs: The jobs' history. A row is deleted after the scheduler's WithHistory.
+//   - sqllock_schedulers: The schedulers and task queues that are running, and the jobs and kinds that each can
+//     run. A row is deleted once it has expired.
+//   - sqllock_requests: Idempotency keys and their results. A row is deleted after idempotency's WithRetention.
+//   - sqllock_troubles: What an instance could not read or run, for doctor. A row is deleted a day after it was
+//     last met.
+//   - sqllock_task_requests: Tasks as they were requested. A row is deleted when an instance that handles the
 //     kind has merged them; an ordered one when its turn comes.
-//   - sqllock_tasks: Each task that is waiting, running or dead, what became of each key, and each kind's
-//     pause and rate. A row is deleted: a day after it is over and nothing holds it back; a dead one after
+//   - sqllock_tasks: Each task that is waiting, running or dead, what became of each key, and each kind's pause
+//     and rate. A row is deleted a day after it is over and nothing holds it back; a dead one after
 //     WithDeadRetention, unless it is ordered.
-//   - sqllock_rates: What each key of a limiter has used. A row is deleted: once it has its whole allowance
-//     back.
+//   - sqllock_rates: What each key of a limiter has used. A row is deleted once it has its whole allowance back.
 //
 // Times are BIGINT columns, in microseconds since 1970 by the database's clock. Keys, and any other text from
 // users, are in binary columns. A key outside any namespace is stored as it is. Package internal/keys shows

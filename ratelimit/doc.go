@@ -11,7 +11,7 @@
 //     apart from another application's.
 //   - A name and a key are each 1 to 1,024 bytes. The period is from a millisecond to ten years, and n at most
 //     a million for each second of it.
-//   - A use is not undone when a transaction around it rolls back. SQLite refuses a call from inside one of
-//     our transactions, as it has one writer.
+//   - A use is not undone when a transaction around it rolls back. SQLite refuses a call from inside a
+//     transaction that sqllock began, as it has one writer.
 //   - A crash of the database may forget the last moment's use. The reaper deletes idle keys.
 package ratelimit

@@ -2,11 +2,10 @@
 // keeps a record of every tick, run or not.
 //
 // Every instance adds the same jobs, or handles the same kinds of stored schedule,
-// and calls [Scheduler.Run]. A tick is claimed
-// in the database by its job and its scheduled time, and the database's clock
+// and calls [Scheduler.Run]. A tick is claimed in the database by its job and its scheduled time, and the database's clock
 // says when it is due.
 //
-// While a job runs, its instance holds a lease from the locker, and TTL below is that locker's. A job's name
+// While a job runs, its instance holds a lease from the locker, and "TTL" means that locker's. A job's name
 // is 1 to 255 bytes of UTF-8. Lockers with different namespaces have separate jobs.
 //
 // # Schedules
@@ -40,41 +39,37 @@
 //
 // A spec that schedulers read in different ways is refused, and the error says what to write:
 //
-//   - "0 0 9 ? * 2": Weekday 2 is Monday in Quartz and Tuesday in Spring. Write: "0 0 9 ? * MON" or "0 0 9 ? *
-//     TUE".
-//   - "0 12 * * ? *": EventBridge's six fields start with minutes. Write: cron(0 12 * * ? *), or "*" for the
-//     "?" if it starts with seconds.
-//   - "0 0 9 13 * FRI": With seconds, Spring needs both days to match, and robfig/cron either. Write: "0 9 13
-//   - FRI" for either. For both, use "#" or check the day in the job.
-//   - "0 0 9 * * */2": The step starts on Monday in Spring, and on Sunday elsewhere. Write: MON-SUN/2 or
+//   - "0 0 9 ? * 2": Weekday 2 is Monday in Quartz and Tuesday in Spring. Write "0 0 9 ? * MON" or
+//     "0 0 9 ? * TUE".
+//   - "0 12 * * ? *": EventBridge's six fields start with minutes. Write cron(0 12 * * ? *), or "*" for the "?"
+//     if it starts with seconds.
+//   - "0 0 9 13 * FRI": With seconds, Spring needs both days to match, and robfig/cron either. Write
+//     "0 9 13 * FRI" for either. For both, use "#" or check the day in the job.
+//   - "0 0 9 * * */2": The step starts on Monday in Spring, and on Sunday elsewhere. Write MON-SUN/2 or
 //     SUN-SAT/2 as the weekday.
-//   - "0 9 * * 1/2": The step reaches Sunday in Spring, but not in Kubernetes. Write: MON-SUN/2 or MON-SAT/2
-//     as the weekday.
-//   - "H/15 * * * *": Only Jenkins knows which time its H stands for. Write: "*/15 * * * *".
-//   - "0 0 9 * * ? 2030": A schedule has no year. Write: "*" for the year, and check Run.Tick in the job.
+//   - "0 9 * * 1/2": The step reaches Sunday in Spring, but not in Kubernetes. Write MON-SUN/2 or MON-SAT/2 as
+//     the weekday.
+//   - "H/15 * * * *": Only Jenkins knows which time its H stands for. Write "*/15 * * * *".
+//   - "0 0 9 * * ? 2030": A schedule has no year. Write "*" for the year, and check Run.Tick in the job.
 //
 // # What happens to a tick
 //
 //   - The job returns nil: succeeded.
-//   - The job returns an error, or panics: failed. How to change that: WithRetries(n, backoff) tries up to n
-//     more times. The wait doubles each time, up to an hour, and is lengthened at random by up to half. A
-//     transactional job is retried by default.
-//   - The job returns an error after its WithTimeout(d) has passed: timed_out. How to change that: WithRetries
-//     covers this too.
-//   - The process dies, or the job loses its lease: crashed. The tick is not repeated. How to change that:
-//     WithRetries covers this too, and AddTx redoes the tick without it.
+//   - The job returns an error, or panics: failed. WithRetries(n, backoff) tries up to n more times. The wait
+//     doubles each time, up to an hour, and is lengthened at random by up to half. A transactional job is
+//     retried by default.
+//   - The job returns an error after its WithTimeout(d) has passed: timed_out. WithRetries covers this too.
+//   - The process dies, or the job loses its lease: crashed. The tick is not repeated. WithRetries covers this
+//     too, and AddTx redoes the tick without it.
 //   - A shutdown cuts short a job that is transactional or has retries: stopped. The tick runs again, and uses
 //     up nothing.
 //   - A shutdown cuts short any other job: crashed, since the tick is lost.
-//   - An earlier tick of the job is still running: skipped. How to change that: AllowOverlap() starts the tick
-//     anyway.
-//   - The spec has changed, and the tick closely follows the old one's last: skipped. How to change that:
-//     Rerun.
+//   - An earlier tick of the job is still running: skipped. AllowOverlap() starts the tick anyway.
+//   - The spec has changed, and the tick closely follows the old one's last: skipped. Use Rerun to run it.
 //   - The tick is the job's latest, and is overdue by less than a quarter of the job's interval, or an hour if
-//     that is longer: It runs late, with one of the outcomes above. How to change that: WithCatchUp(n, within)
-//     runs the latest n overdue ticks, in order.
-//   - Any other overdue tick: missed, in one record for consecutive ticks. How to change that: WithCatchUp, or
-//     afterwards Rerun.
+//     that is longer: it runs late, with one of the outcomes above. WithCatchUp(n, within) runs the latest n
+//     overdue ticks, in order.
+//   - Any other overdue tick: missed, in one record for consecutive ticks. Use WithCatchUp, or afterwards Rerun.
 //   - The job is paused: paused, in one record that is written when the job is resumed. Of the ticks that were
 //     overdue before, the latest can still run late, and the others are missed.
 //
@@ -145,20 +140,18 @@
 //
 // # History and control
 //
-//   - History: Returns a job's records: tick, attempt, instance, start, duration, outcome and error text. Acts
-//     on: all instances.
-//   - Find: Lists the jobs, with their schedules and next ticks. Acts on: all instances.
-//   - Pause, Resume: Stop and restart a job's ticks. A run in progress goes on. Acts on: all instances.
-//   - RunNow: Asks for one run outside the schedule, even of a paused job. Acts on: all instances.
-//   - Rerun: Asks for one more run of a past tick, even of a paused job, or from before the job existed. The
-//     run has that Tick, and OnDemand set. A second rerun of one tick goes on counting its attempts. Acts on:
-//     all instances.
+//   - History: Returns a job's records: tick, attempt, instance, start, duration, outcome and error text.
+//   - Find: Lists the jobs, with their schedules and next ticks.
+//   - Pause, Resume: Stop and restart a job's ticks. A run in progress goes on.
+//   - RunNow: Asks for one run outside the schedule, even of a paused job.
+//   - Rerun: Asks for one more run of a past tick, even of a paused job, or from before the job existed. The run
+//     has that Tick, and OnDemand set. A second rerun of one tick goes on counting its attempts.
 //   - RerunMissed: Rerun for each tick of a range that is recorded as missed, skipped or paused and has had no
-//     attempt, in order, up to 1,000 at a time. Acts on: all instances.
-//   - Schedule, Unschedule: Store or delete a job. Acts on: all instances.
-//   - Add, Remove: Change the jobs, before or during Run. Acts on: this instance.
+//     attempt, in order, up to 1,000 at a time.
+//   - Schedule, Unschedule: Store or delete a job.
+//   - Add, Remove: Change this instance's jobs, before or during Run.
 //
-// The calls that act on all instances work from any process, also from one that has not added the job and
+// All but Add and Remove act on every instance, and work from any process, also from one that has not added the job and
 // never calls Run.
 //
 // Records are kept for 30 days, or for WithHistory(d). Deleting old records never lets an old tick run again.

@@ -87,8 +87,7 @@
 //
 // An instance runs up to 256 tasks at once, or WithWorkers(n), and takes only the kinds that it has handlers
 // for. Tasks of HandleTx hold a connection each, so they also share a part of the pool with jobs, and run one
-// at a time on SQLite. For a backlog of quick ones, an instance claims up to 256 more than it has workers for.
-// Those count as running, and are started within half a second or given back.
+// at a time on SQLite. A task that is claimed ahead of them is started within half a second, or given back.
 //
 // Two options of a handler limit its kind on all instances together. WithClusterLimit(n) limits how many tasks
 // run at once. WithRate(n, per) limits how often they start, evenly spaced, and a task that waits for its turn
@@ -104,7 +103,7 @@
 //
 // An idle instance asks the database once a second, and more often after any activity. It hears at once of a
 // request from its own Queue. It hears at once of any other on Postgres with pgx, unless a transaction pooler
-// is in between. For that it keeps one of our connections, for LISTEN.
+// is in between. For that it keeps one of sqllock's own connections, for LISTEN.
 //
 // # Looking and mending
 //

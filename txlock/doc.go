@@ -62,7 +62,7 @@
 //   - Postgres: Each key takes a subtransaction. While a transaction has more than 64, snapshots are slower
 //     for the whole server.
 //   - MySQL and MariaDB: In your own transaction, a call first reserves the key for a quarter of a second, on
-//     one of our connections. If a lease gets in because the call took longer, it returns
+//     one of sqllock's own connections. If a lease gets in because the call took longer, it returns
 //     fence.ErrStaleSnapshot.
 //   - MySQL and MariaDB: After TryLock has found the key busy in a guarded transaction, other
 //     txlocks on it wait until your transaction ends.

@@ -132,10 +132,10 @@
 // To act only on what a listing showed, pass a value from its --json. If the thing has changed, nothing is
 // done, and the status is 64.
 //
-//   - release, "requests settle", "requests forget": --if-version. Value: version.
-//   - "jobs run-now", "jobs rerun", "jobs resume", "tasks resume": --if-unchanged-since. Value: as_of of jobs,
+//   - release, "requests settle", "requests forget": --if-version, with the listed version.
+//   - "jobs run-now", "jobs rerun", "jobs resume", "tasks resume": --if-unchanged-since, with the as_of of jobs,
 //     or any time by the database's clock.
-//   - "tasks retry", "tasks discard": --if-time. Value: time.
+//   - "tasks retry", "tasks discard": --if-time, with the listed time.
 //
 // ls shows a forupdate or advisory holder only once it has held the key for 200 ms. It counts waiters by their
 // tickets, so it counts each fair caller, and each process that has waited for 100 ms. A caller that is not
@@ -147,11 +147,11 @@
 //
 //   - uniquekey: The key is free once the holder has noticed, at its next renewal, or once its lease has run
 //     out.
-//   - forupdate: The holder's database session is ended. Needs: The holder's database user, or the right to
+//   - forupdate: The holder's database session is ended. That needs the holder's database user, or the right to
 //     end its sessions.
-//   - advisory: The same. Needs: The same, and --force, because the session may hold other keys.
+//   - advisory: The same, and it needs --force, because the session may hold other keys.
 //   - txlock: The same, so its transaction rolls back. Calls of Do in its own process wait until its function
-//     returns. Needs: The same, and --force.
+//     returns. It needs --force too.
 //
 // On MySQL, release first checks that a forupdate holder's session is still its own, by a named lock that the
 // holder takes. A holder without that lock needs --force too.
