@@ -2,7 +2,6 @@ package zkdriver
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -25,8 +24,9 @@ const readerTimeout = 10 * time.Second
 
 type session struct {
 	*zk.Conn
-	granted atomic.Int64 // the timeout that the server last agreed to, in milliseconds
-	watches sync.Map     // path → chan struct{}
+	granted  atomic.Int64 // the timeout that the server last agreed to, in milliseconds
+	watches  sync.Map     // path → chan struct{}
+	watching atomic.Int64 // how many, with those that are being set
 }
 
 // watch returns a channel that is closed when the node changes or goes. Waits share
@@ -35,14 +35,17 @@ func (s *session) watch(path string) (<-chan struct{}, error) {
 	if fired, ok := s.watches.Load(path); ok {
 		return fired.(chan struct{}), nil
 	}
+	s.watching.Add(1)
 	_, _, event, err := s.GetW(path)
 	if err != nil {
+		s.watching.Add(-1)
 		return nil, err
 	}
 	fired := make(chan struct{})
 	s.watches.Store(path, fired)
 	go func() {
 		<-event // or the end of the session
+		s.watching.Add(-1)
 		s.watches.CompareAndDelete(path, fired)
 		close(fired)
 	}()
@@ -67,7 +70,7 @@ func (c *client) session(ttl time.Duration) (*session, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &handshake{Conn: conn, granted: &s.granted}, nil
+		return newLink(conn, s), nil
 	}
 	var err error
 	s.Conn, _, err = zk.Connect(c.servers, cmp.Or(ttl, readerTimeout), zk.WithDialer(dial), zk.WithHostProvider(&hosts{}), zk.WithLogger(log.New(io.Discard, "", 0)))
@@ -103,35 +106,6 @@ func (s *session) honours(ttl time.Duration) error {
 			driver.ErrUnsupported, ttl, time.Duration(granted)*time.Millisecond)
 	}
 	return nil
-}
-
-// A handshake reads the session timeout, which go-zookeeper keeps to itself, from
-// the server's first reply: a length, a protocol version, and the timeout.
-type handshake struct {
-	net.Conn
-	granted *atomic.Int64
-	head    []byte
-}
-
-// SetReadDeadline gives up on a frozen server in time to try another.
-func (h *handshake) SetReadDeadline(t time.Time) error {
-	if soon := time.Now().Add(3 * time.Second); len(h.head) < 12 && t.After(soon) {
-		t = soon
-	}
-	return h.Conn.SetReadDeadline(t)
-}
-
-func (h *handshake) Read(p []byte) (int, error) {
-	n, err := h.Conn.Read(p)
-	if len(h.head) < 12 {
-		h.head = append(h.head, p[:n]...)
-		if len(h.head) >= 12 {
-			if timeout := binary.BigEndian.Uint32(h.head[8:]); timeout > 0 { // zero refuses an expired session
-				h.granted.Store(int64(timeout))
-			}
-		}
-	}
-	return n, err
 }
 
 // An entry is a node named "ID_MODE_SEQUENCE".

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"crypto/rand"
 	"io"
 	"log"
 	"regexp"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/sqllock/sqllock/contrib/redisdriver"
 	"github.com/sqllock/sqllock/contrib/zkdriver"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proxy"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
@@ -120,6 +122,37 @@ func TestZooKeeper(t *testing.T) {
 		left, _, err := conn.Children("/sqllock")
 		return err == nil && len(left) == 0
 	}, patience, 10*time.Millisecond, "nodes are left behind")
+
+	// The race detector is the judge of this one too.
+	t.Run("a waiter keeps its watch through new connections", func(t *testing.T) {
+		link := proxy.Start(t, addr)
+		client, err := zkdriver.New([]string{link.Addr(), link.Addr()}, zkdriver.WithRoot("/again")).Open()
+		require.NoError(t, err)
+		defer client.Close(t.Context())
+		take := func(key string, wait time.Duration) (driver.Grant, error) {
+			return client.Acquire(t.Context(), driver.Request{Key: key, ID: rand.Text(), TTL: patience, Wait: wait})
+		}
+		first, err := take("k", 0)
+		require.NoError(t, err)
+		second := await.Go(func() error { _, err := take("k", time.Hour); return err })
+		await.Until(t, "it watches", func() bool { return strings.Contains(server.Watches(), "/again") })
+		busy, stop := context.WithCancel(t.Context())
+		defer stop()
+		checkers := await.Together(32, func(int) error { // so that requests are waiting for each new connection
+			for busy.Err() == nil {
+				_ = first.Check(busy)
+			}
+			return nil
+		})
+		for range 100 {
+			link.Reset()
+			await.Until(t, "it has connected", func() bool { return first.Check(t.Context()) == nil })
+		}
+		stop()
+		checkers()
+		require.NoError(t, first.Release(t.Context()))
+		require.NoError(t, await.Value(t, second))
+	})
 
 	t.Run("each waiter watches its predecessor", func(t *testing.T) {
 		client, err := zkdriver.New([]string{addr}, zkdriver.WithRoot("/line")).Open()
