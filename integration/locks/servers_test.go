@@ -54,7 +54,8 @@ func crash(t *testing.T, s *servers.Server, tg target.Target) {
 	all, rivals := lockers(t, tg), lockers(t, tg)
 	drawWithEach := func() {
 		for _, l := range all {
-			lease := acquire(t, l, "tokens")
+			// A crash may undo the last release, and the key is then taken until its TTL is up.
+			lease := acquire(t, l, "tokens", lock.WithTTL(10*time.Second))
 			token = requireTokenAbove(t, lease, token)
 			require.NoError(t, lease.Release(t.Context()))
 		}
