@@ -259,6 +259,20 @@ func TestLockAllGivesWayToAHolderThatWantsItsOtherKey(t *testing.T) {
 	})
 }
 
+// Its process may die, and the application's leases may have a short TTL.
+func TestATxlockThatWaitsLeavesNoRowThatLastsLong(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		a := newApp(t, tg)
+		lease := a.acquire(t, key)
+		waiter := await.Go(func() error { return txlock.Do(await.Bounded(t), a.Handle, key, target.NothingIn) })
+		a.awaitWaiter(t, key)
+		const longest = "SELECT max(expire_time) - (extract(epoch FROM clock_timestamp()) * 1000000)::bigint FROM sqllock_locks WHERE lock_key > $1 AND lock_key < $2"
+		require.LessOrEqual(t, a.Int(t, longest, []byte(key+"\x00q"), []byte(key+"\x00r")), briefTTL.Microseconds())
+		require.NoError(t, lease.Release(t.Context()))
+		require.NoError(t, await.Value(t, waiter))
+	})
+}
+
 // Only one holder's stay can be part of a circle. A key that changes hands is just busy.
 func TestATxlockUnderALeaseOutwaitsALineOfHolders(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {

@@ -21,7 +21,9 @@ import (
 const (
 	// DefaultTTL stands in for the TTL that a txlock does not have.
 	DefaultTTL = 30 * time.Second
-	standInTTL = 10 * time.Second
+	// standInTTL is short, as a dead process's stand-in keeps leases out, whatever their own TTL.
+	// A live one that is lost only makes its txlock wait again.
+	standInTTL = 2 * time.Second
 	// fullPoolWait is how long a transaction waits for a lease while its pool is full.
 	fullPoolWait = time.Second
 )
