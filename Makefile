@@ -12,8 +12,9 @@ export RUN PKG TESTFLAGS
 
 test-oldest: OLDEST := -oldest
 
-test test-oldest: bin/withservers
-	@scripts/install-servers $(OLDEST)
+# Installing mostly waits for the network, so the build goes on beside it.
+test test-oldest:
+	@$(MAKE) --no-print-directory bin/withservers & build=$$!; scripts/install-servers $(OLDEST); installed=$$?; wait $$build && exit $$installed
 	@exec bin/withservers $(OLDEST) -- scripts/test $(if $(RUN)$(PKG),integration,$(MODULES))
 
 FAULTS := 1000
