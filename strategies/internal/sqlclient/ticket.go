@@ -22,12 +22,12 @@ const pollInterval = 100 * time.Millisecond
 
 type ticket struct {
 	*leases.Grant
-	client  *Client
-	key     string
-	place   string
-	shared  bool
-	written atomic.Int64     // when the database wrote it; zero until it has looked
-	signal  *sessions.Signal // which the ticket behind it waits for
+	client *Client
+	key    string
+	place  string
+	shared bool
+	seen   atomic.Bool      // a look has found its row
+	signal *sessions.Signal // which the ticket behind it waits for
 
 	served chan struct{} // closed when its turn has come, or it has left
 	left   chan struct{}
@@ -73,7 +73,7 @@ func (t *ticket) look(ctx context.Context) (string, error) {
 		err = fmt.Errorf("%w: the ticket expired", driver.ErrLost)
 	}
 	if err == nil {
-		t.written.Store(written)
+		t.seen.Store(true)
 	}
 	return ahead, err
 }
@@ -89,7 +89,7 @@ func (c *Client) AwaitTurn(ctx context.Context, g driver.Grant, d time.Duration)
 		select {
 		case <-moved:
 		case <-time.After(time.Until(until)):
-			if t.written.Load() == 0 && d > 0 {
+			if !t.seen.Load() && d > 0 {
 				_, err = t.look(ctx)
 			}
 			return true, cmp.Or(err, driver.ErrBusy)
