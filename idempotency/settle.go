@@ -31,7 +31,7 @@ type Unsettled struct {
 	ID    string
 	Label string
 	// Age is the time since the request began. It is zero, and there is no label,
-	// for a request that was stored before schema 10.
+	// for a request that was stored with schema 9.
 	Age time.Duration
 	// Running means that the work is still going on. Otherwise its outcome is unknown.
 	Running bool

@@ -88,7 +88,7 @@ func TryLock(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, key string, opts ..
 
 // LockAll is Lock for up to [lock.MaxKeys] keys. They may come in any order and
 // with duplicates, and two calls never wait for each other in a circle. With one key in
-// hand, it waits 30 seconds for a lease on another, whose holder may want the first.
+// hand, it waits 30 seconds for any one lease on another, whose holder may want the first.
 func LockAll(ctx context.Context, db *sqldb.DB, tx sqldb.Tx, keys []string, opts ...Option) error {
 	return lockIn(ctx, db, tx, keys, false, opts)
 }
