@@ -76,6 +76,8 @@ WHERE claim.objsubid = 1 AND (claim.high << 32 | claim.low) = :lock_id::bigint
 -- name: start(keys, hashes, owners, keeps, notes, lock_ids, lock_keys, lock_owners, ttls, holder, small)
 -- For each request that has no row, it takes the lease and then makes the claim. It returns
 -- whether it did each, and any row that was there, with its result if that is small.
+-- Only the lease's holder takes the advisory lock. A duplicate that held it would turn that
+-- holder's claim away, and then neither would run.
 WITH clock AS MATERIALIZED (
     SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now,
            set_config('lock_timeout', '100', true),
@@ -91,7 +93,7 @@ WITH clock AS MATERIALIZED (
 ), leased AS (
     INSERT INTO sqllock_locks AS l (lock_key, owner, holder, acquire_time, expire_time)
     SELECT lock_key, lock_owner, :holder::text, now, now + ttl FROM wanted
-    WHERE CASE WHEN state IS NULL THEN pg_try_advisory_xact_lock(lock_id) ELSE false END
+    WHERE state IS NULL
     ORDER BY lock_key
     ON CONFLICT (lock_key) DO UPDATE
     SET owner = excluded.owner, holder = excluded.holder, acquire_time = excluded.acquire_time, expire_time = excluded.expire_time
@@ -99,7 +101,8 @@ WITH clock AS MATERIALIZED (
     RETURNING lock_key
 ), claimed AS (
     INSERT INTO sqllock_requests AS r (request_key, payload_hash, owner, state, result, expire_time)
-    SELECT key, hash, claimant, 'running', convert_to(now || ' ', 'UTF8') || note, now + keep FROM wanted WHERE lock_key IN (SELECT lock_key FROM leased)
+    SELECT key, hash, claimant, 'running', convert_to(now || ' ', 'UTF8') || note, now + keep FROM wanted
+    WHERE CASE WHEN lock_key IN (SELECT lock_key FROM leased) THEN pg_try_advisory_xact_lock(lock_id) ELSE false END
     ON CONFLICT (request_key) DO UPDATE
     SET payload_hash = excluded.payload_hash, owner = excluded.owner, state = excluded.state, result = excluded.result, expire_time = excluded.expire_time
     WHERE r.expire_time <= (SELECT now FROM clock)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"sync"
 	"testing"
 	"time"
 
@@ -169,5 +170,40 @@ func TestCallerThatLeavesDuringTheClaimRuinsNothing(t *testing.T) {
 			retry, err := s.charge(request, "fresh", nil)
 			return err == nil && string(retry.Value) == "fresh"
 		})
+	})
+}
+
+// A duplicate that cannot have the key's lease must not be in the way of another caller's
+// claim, or each would answer that the other is in progress.
+func TestDuplicateThatCannotRunTurnsNobodyAway(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		first, duplicate := newShop(t, tg), newShop(t, tg)
+		locker := first.client.Locker(t)
+		for _, key := range target.Numbered("key %d", 40) {
+			var id string
+			_, err := first.Do(t.Context(), withKey(key), func(ctx context.Context) ([]byte, error) {
+				id = idempotency.IDFrom(ctx)
+				return nil, idempotency.Retryable(errTimeout)
+			})
+			require.ErrorIs(t, err, errTimeout)
+			lease, err := locker.Acquire(t.Context(), "sqllock:request:"+id)
+			require.NoError(t, err)
+
+			refused := make(chan struct{})
+			noteRefusal := sync.OnceFunc(func() { close(refused) })
+			replayed := await.Go(func() error {
+				for {
+					_, err := duplicate.charge(withKey(key), "twice", nil)
+					noteRefusal()
+					if !errors.Is(err, idempotency.ErrInProgress) {
+						return err
+					}
+				}
+			})
+			await.Value(t, refused)
+			require.False(t, first.mustOrder(withKey(key)).Replayed)
+			require.NoError(t, await.Value(t, replayed))
+			require.NoError(t, lease.Release(t.Context()))
+		}
 	})
 }
