@@ -5,6 +5,7 @@ package txn
 // one that runs out names the next key to wait for. So these waits close no circle.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -171,18 +172,15 @@ func (s *series) awaitRowTurn(ctx context.Context, w wanted) error {
 	return nil
 }
 
-// takeLeases takes the lease that the last run lost on, and then the others.
+// takeLeases takes the lease that the last run lost on, and then the others in sorted order.
+// It only tries those that sort before the first, so no two runs wait for each other. A call
+// that keeps losing comes to begin with its lowest key, and may then wait for all the rest.
 func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 	s := t.series
-	leases := slices.Clone(w.leases)
-	if at := w.lease(s.lostOn); at > 0 {
-		leases = slices.Concat(leases[at:at+1], leases[:at], leases[at+1:])
-	}
-	if s.wanted.size() > 0 {
-		t.stubbornness = s.stubborn.Next()
-	}
+	leases := w.leasesFrom(s.lostOn, !s.nested)
 	for i, lease := range leases {
-		limit := t.stubbornness
+		limit := t.allowance
+		onlyTried := lease.Name < leases[0].Name
 		switch {
 		case s.nested:
 			limit = defaultTTL
@@ -190,19 +188,25 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 			limit += firstKeyWait
 		case i == 0 && lease.Name == s.lostOn:
 			limit = held.Forever
-		case lease.Name < s.lostOn:
-			limit /= 8 // of two runs that each have the other's key, one must give up first
+		case onlyTried:
+			limit = 0
 		}
+		asked := time.Now()
 		key, err := lease.Take(ctx, limit)
 		if err != nil {
 			if !s.nested && limit != held.Forever && mayPass(err) {
-				t.lose(loss{cause: busyKey, key: lease.Name, err: err})
+				t.lose(loss{cause: busyKey, key: lease.Name, err: err, timedOut: !onlyTried})
 			}
 			return err
 		}
 		if key.Leased() {
 			t.ahead = append(t.ahead, key)
 		}
+		if i > 0 {
+			t.allowance -= time.Since(asked)
+		}
+		// A txlock that one holder keeps waiting for a TTL takes that for a circle.
+		t.allowance = max(min(t.allowance, cmp.Or(key.TTL, defaultTTL)/2), 0)
 	}
 	return nil
 }
@@ -231,13 +235,13 @@ func (t *Tx) enter(hasLeases bool) error {
 	ctx := t.ctx
 	if hasLeases {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, laterKeyWait+t.stubbornness)
+		ctx, cancel = context.WithTimeout(ctx, laterKeyWait+t.allowance)
 		defer cancel()
 	}
 	err := s.Store.Queues().Transactions.Enter(ctx, s.arrived)
 	t.admitted = err == nil
 	if err != nil && t.ctx.Err() == nil {
-		t.lose(loss{cause: busyKey, key: s.lostOn, err: errQueued, place: true})
+		t.lose(loss{cause: busyKey, key: s.lostOn, err: errQueued, timedOut: true, place: true})
 	}
 	return err
 }
@@ -271,7 +275,7 @@ func (t *Tx) lockFirst(ctx context.Context, rows []rowKey, alone bool) error {
 	case alone:
 		deadline = s.limited.until
 	case s.wanted.size() > 0:
-		deadline = time.Now().Add(firstKeyWait + t.stubbornness)
+		deadline = time.Now().Add(firstKeyWait + t.allowance)
 	}
 	for handle, keys := range byHandle(rows) {
 		if err := s.outer.refuseEnclosed(handle, keys); err != nil {
@@ -283,7 +287,7 @@ func (t *Tx) lockFirst(ctx context.Context, rows []rowKey, alone bool) error {
 			if errors.Is(err, fencerow.ErrLeased) {
 				t.lose(loss{cause: busyKey, key: keyOf(err), err: err, leased: handle})
 			} else if errors.Is(err, driver.ErrBusy) && !s.nested {
-				t.lose(loss{cause: busyKey, key: keyOf(err), err: err, row: true})
+				t.lose(loss{cause: busyKey, key: keyOf(err), err: err, timedOut: true, row: true})
 			}
 			return err
 		}

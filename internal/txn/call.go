@@ -107,9 +107,10 @@ type series struct {
 	limited loss
 	overdue []string
 	rowTurn rowTurn
-	// backoff spaces out the runs. stubborn is how long one waits for a key before it
-	// begins while it holds another, and grows so that it cannot starve.
-	backoff, stubborn pause.Backoff
+	backoff pause.Backoff // spaces out the runs
+	// allowance is how long in all a run waits, before it begins, with keys in hand. It
+	// doubles each time that it is used up, so that the call cannot starve.
+	allowance time.Duration
 }
 
 // Run runs the call in a transaction of its own, and again whenever that loses a race.
@@ -117,7 +118,7 @@ func (c Call) Run(ctx context.Context) error {
 	if err := Aside(ctx, c.Store); err != nil {
 		return err
 	}
-	s := &series{Call: c, arrived: time.Now(), backoff: pause.Backoff{Max: 100 * time.Millisecond}, stubborn: pause.Backoff{Max: defaultTTL}}
+	s := &series{Call: c, arrived: time.Now(), backoff: pause.Backoff{Max: 100 * time.Millisecond}, allowance: time.Millisecond}
 	if len(c.Leases) > 0 {
 		s.lostOn = c.Leases[0].Name // so the first run waits for it
 	}
@@ -190,6 +191,9 @@ func (s *series) runFunc(ctx context.Context) (*Tx, error) {
 			return t, err
 		}
 		s.lostOn, s.alone, s.crowdedOut = t.lost.key, t.lost.row, t.lost.place
+		if t.lost.timedOut {
+			s.allowance = min(2*s.allowance, defaultTTL)
+		}
 		if err := s.backoff.Wait(ctx); err != nil {
 			return t, err
 		}

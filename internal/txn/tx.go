@@ -12,6 +12,7 @@ import (
 
 	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 )
 
@@ -37,15 +38,15 @@ type Tx struct {
 	decided    chan struct{} // closed when a commit has its outcome
 
 	// These belong to the goroutine that runs the call.
-	stubbornness time.Duration
-	admitted     bool
-	called       bool // the function
-	severed      bool // its connection or a lease failed under it
-	unwatch      func() bool
-	cancelSQL    func()
-	begun        *store.Begun
-	ahead        []held.Key // the leases that it took before it began
-	standIns     []*fencerow.StandIn
+	allowance time.Duration // what is left of the series'
+	admitted  bool
+	called    bool // the function
+	severed   bool // its connection or a lease failed under it
+	unwatch   func() bool
+	cancelSQL func()
+	begun     *store.Begun
+	ahead     []held.Key // the leases that it took before it began
+	standIns  []*fencerow.StandIn
 
 	// busy is held while statements of ours run, since goroutines may share the transaction.
 	busy sync.Mutex
@@ -66,7 +67,7 @@ type Tx struct {
 }
 
 func (s *series) newTx(ctx context.Context) *Tx {
-	t := &Tx{series: s, pinned: s.nested, overdue: slices.Clone(s.overdue), decided: make(chan struct{})}
+	t := &Tx{series: s, pinned: s.nested, allowance: pause.Jitter(s.allowance), overdue: slices.Clone(s.overdue), decided: make(chan struct{})}
 	t.root = scope{tx: t, turn: make(chan struct{}, 1)}
 	t.ctx = t.root.attach(ctx)
 	t.rolledBack, t.fail = context.WithCancelCause(context.Background())

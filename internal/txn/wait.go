@@ -36,9 +36,9 @@ type loss struct {
 	err   error
 	// until is the deadline of the call that gave up on the key, if it has one of its own.
 	until time.Time
-	// These say what a run gave up on before it called the function: the key's row, or a
-	// place in the pool's count.
-	row, place bool
+	// timedOut means that the run used up its allowance before it called the function. It
+	// was then waiting for the key's row, for a place in the pool's count, or else for a lease.
+	timedOut, row, place bool
 	// leased is the handle of a txlock that has met a lease.
 	leased *store.Store
 }

@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/sqllock/sqllock/internal/held"
@@ -51,6 +52,20 @@ func (w *wanted) addRow(key rowKey) {
 // lease returns the index of the lease on a key, or -1.
 func (w *wanted) lease(name string) int {
 	return slices.IndexFunc(w.leases, func(l held.Want) bool { return l.Name == name })
+}
+
+// leasesFrom returns the leases with that on first, if there is one, at their head.
+func (w wanted) leasesFrom(first string, sorted bool) []held.Want {
+	leases := slices.Clone(w.leases)
+	var head []held.Want
+	if at := w.lease(first); at >= 0 {
+		head = []held.Want{leases[at]}
+		leases = slices.Delete(leases, at, at+1)
+	}
+	if sorted {
+		slices.SortStableFunc(leases, func(a, b held.Want) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	return append(head, leases...)
 }
 
 func (w *wanted) has(name string) bool {
