@@ -96,7 +96,7 @@ func (in *StandIn) take(ctx context.Context, name string, limit time.Duration) (
 	start, queueing := time.Now(), ctx
 	if limit != held.Forever {
 		var cancel context.CancelFunc
-		queueing, cancel = context.WithTimeout(ctx, max(limit, leases.Reservation))
+		queueing, cancel = context.WithTimeout(ctx, limit)
 		defer cancel()
 	}
 	turn := store.FenceRow{Schema: in.store.Options().Schema, Key: entryOf(name)}

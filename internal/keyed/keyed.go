@@ -30,8 +30,11 @@ func (m *Mutex[K]) TryLock(key K) (unlock func(), ok bool) {
 	}
 }
 
-// Lock waits for the caller's turn, or for ctx to end.
+// Lock waits for the caller's turn, or for ctx to end. It takes a free key even if ctx has ended.
 func (m *Mutex[K]) Lock(ctx context.Context, key K) (unlock func(), err error) {
+	if unlock, ok := m.TryLock(key); ok {
+		return unlock, nil
+	}
 	q := m.join(key)
 	select {
 	case q.turn <- struct{}{}:

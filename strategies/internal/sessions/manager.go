@@ -33,6 +33,7 @@ var wait = statement("wait", dialect.Sessions)
 type Manager struct {
 	store   *store.Store
 	tasks   *background.Group
+	takes   *background.Group // of signals
 	purpose keys.Purpose
 	opening chan struct{} // full while a shared session is being opened
 
@@ -47,7 +48,7 @@ type Manager struct {
 
 // New returns a manager.
 func New(s *store.Store, t *background.Group, p keys.Purpose) *Manager {
-	return &Manager{store: s, tasks: t, purpose: p, opening: make(chan struct{}, 1), sessions: map[time.Duration][]*session{}}
+	return &Manager{store: s, tasks: t, takes: background.New(), purpose: p, opening: make(chan struct{}, 1), sessions: map[time.Duration][]*session{}}
 }
 
 // Acquire takes a lock, waiting in the server if a connection can be spared.

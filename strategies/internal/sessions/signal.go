@@ -45,6 +45,13 @@ func (m *Manager) CanSignal() bool {
 	return !m.store.Dialect().Has(dialect.SingleWriter) && m.store.KnownDirect() && m.store.Spares() > 0
 }
 
+// StopSignals gives up on the signals that are still being taken. One may be waiting for a
+// connection, and would keep the client's Close waiting with it.
+func (m *Manager) StopSignals(ctx context.Context) {
+	m.takes.Cancel()
+	m.takes.Close(ctx)
+}
+
 // A Signal is held, or is being tried for, until it is released.
 type Signal struct {
 	manager *Manager
@@ -104,7 +111,7 @@ func (s *Signal) schedule(delay time.Duration) {
 		s.timer.Stop()
 	}
 	after := func(d time.Duration, do func(context.Context)) {
-		s.timer = time.AfterFunc(d, func() { s.manager.tasks.Go(do) })
+		s.timer = time.AfterFunc(d, func() { s.manager.takes.Go(do) })
 	}
 	switch {
 	case s.released:

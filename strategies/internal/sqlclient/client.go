@@ -54,6 +54,7 @@ func Open(db *sqldb.DB, strategy string, inSessions bool) (*Client, error) {
 
 // Close implements driver.Client.
 func (c *Client) Close(ctx context.Context) error {
+	c.Signals.StopSignals(ctx)
 	c.Leases.Close(ctx)
 	return nil
 }
