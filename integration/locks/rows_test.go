@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
 	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/reaper"
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/sqldb/pgdb"
 	"github.com/sqllock/sqllock/sqldb/sqlitedb"
@@ -69,6 +71,37 @@ func TestContentionRaisesNoSQLError(t *testing.T) {
 		requireBusy(t, l, "k")
 		requireBusyFor(t, 300*time.Millisecond, l, "k")
 		require.Zero(t, failed.Load())
+	})
+}
+
+// afterInsert calls a function when a statement that takes a lease has ended.
+type afterInsert func()
+
+func (afterInsert) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
+	return ctx
+}
+
+func (fn afterInsert) TraceQueryEnd(_ context.Context, _ *pgx.Conn, data pgx.TraceQueryEndData) {
+	if data.CommandTag.Insert() {
+		fn()
+	}
+}
+
+func TestAMarkerThatIsReapedDuringATryDoesNotMakeTheKeyBusy(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		other := tg.Connect(t, sqldb.WithoutReaper())
+		require.NoError(t, other.Locker(t).Do(t.Context(), "k", target.Nothing, lock.Shared()))
+
+		config, err := pgx.ParseConfig(tg.URL())
+		require.NoError(t, err)
+		var reaped map[string]int64
+		config.Tracer = afterInsert(sync.OnceFunc(func() { reaped, _ = reaper.Once(t.Context(), other.Handle) }))
+		db := stdlib.OpenDB(*config)
+		t.Cleanup(func() { db.Close() })
+		writer := clientOn(t, tg, dburl.Database{Handle: pgdb.New(db, sqldb.WithoutReaper())}).Locker(t)
+
+		require.NoError(t, writer.TryDo(t.Context(), "k", target.Nothing))
+		require.EqualValues(t, 1, reaped["sqllock_locks"])
 	})
 }
 

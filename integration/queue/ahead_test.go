@@ -15,6 +15,11 @@ import (
 	"github.com/sqllock/sqllock/tasks"
 )
 
+func countClaimed(ctx context.Context, t *testing.T, tx *sql.Tx) (n int) {
+	assert.NoError(t, tx.QueryRowContext(ctx, "SELECT count(*) FROM sqllock_tasks WHERE state = 'running'").Scan(&n))
+	return n
+}
+
 func TestTasksClaimedAheadOfASlowOneAreGivenBack(t *testing.T) {
 	eachOf(t, []servers.Kind{servers.Postgres, servers.MySQL}, func(t *testing.T, tg target.Target) {
 		const n = 300
@@ -27,7 +32,7 @@ func TestTasksClaimedAheadOfASlowOneAreGivenBack(t *testing.T) {
 		}
 		stuck, release := make(chan struct{}), make(chan struct{})
 		require.NoError(t, first.HandleTx("k", func(ctx context.Context, tx *sql.Tx, task tasks.Task) error {
-			if counts, err := first.Counts(ctx, n); assert.NoError(t, err) && counts[0].Running > 2 && release != nil {
+			if countClaimed(ctx, t, tx) > 2 && release != nil {
 				close(stuck)
 				<-release
 				release = nil
@@ -54,10 +59,8 @@ func TestATaskThatHasCrashedIsNotClaimedAhead(t *testing.T) {
 		var runs atomic.Int64
 		require.NoError(t, in.HandleTx("k", func(ctx context.Context, tx *sql.Tx, _ tasks.Task) error {
 			runs.Add(1)
-			var claimed int
-			err := tx.QueryRowContext(ctx, "SELECT count(*) FROM sqllock_tasks WHERE state = 'running'").Scan(&claimed)
-			assert.Equal(t, 1, claimed)
-			return err
+			assert.Equal(t, 1, countClaimed(ctx, t, tx))
+			return nil
 		}))
 		require.NoError(t, in.Pause(t.Context(), "k"))
 		in.enqueueMany("k", n)

@@ -100,7 +100,10 @@ func (t *Table) Own(ctx context.Context, key, owner string, ttl time.Duration) (
 			return err
 		})
 		busy, ok := errors.AsType[Busy](err)
-		if !ok || !busy.Shared() {
+		switch {
+		case ok && !busy.Live():
+			continue // the row has gone since it was in the way, and may have been a marker
+		case !ok || !busy.Shared():
 			return l, err
 		}
 		if cleared, err := t.clearMarker(ctx, busy.Row); !cleared {
