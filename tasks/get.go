@@ -28,36 +28,53 @@ func (q *Queue) Get(ctx context.Context, kind, key string) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	var found []Info
-	err = q.store.Run(ctx, func(conn *store.Conn) error {
-		found = nil
-		now, err := store.Now(ctx, conn)
-		for _, in := range plain.andTwin() {
-			if err != nil {
-				break
-			}
-			var more []Info
-			more, err = (&view{Queue: q, db: conn, queue: in, now: now.UnixMicro()}).get(ctx, in.row(key))
-			found = append(found, more...)
-		}
-		return err
-	})
+	found, err := q.getAll(ctx, plain, []string{key})
 	if err != nil || len(found) == 0 {
 		return Info{}, cmp.Or(err, fmt.Errorf("%w: %.100q of kind %q", ErrNotFound, key, kind))
 	}
-	// With both ordered and other requests, what is unfinished matters most.
+	return found[0], nil
+}
+
+// getAll is Get for several keys of one kind. It returns those that it knows, by key.
+func (q *Queue) getAll(ctx context.Context, plain queue, wanted []string) (found []Info, err error) {
+	err = q.store.Run(ctx, func(conn *store.Conn) error {
+		found = nil
+		now, err := store.Now(ctx, conn)
+		if err != nil {
+			return err
+		}
+		for _, in := range plain.andTwin() {
+			more, err := (&view{Queue: q, db: conn, queue: in, now: now.UnixMicro()}).get(ctx, wanted)
+			if err != nil {
+				return err
+			}
+			found = append(found, more...)
+		}
+		return nil
+	})
+	// Of a key with both ordered and other requests, what is unfinished matters most.
 	urgency := func(i Info) int { return slices.Index([]State{Delayed, Waiting, Running, Dead}, i.State) }
-	return slices.MaxFunc(found, func(a, b Info) int { return cmp.Or(cmp.Compare(urgency(a), urgency(b)), a.Time.Compare(b.Time)) }), nil
+	slices.SortStableFunc(found, func(a, b Info) int {
+		return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(urgency(b), urgency(a)), b.Time.Compare(a.Time))
+	})
+	return slices.CompactFunc(found, func(a, b Info) bool { return a.Key == b.Key }), err
 }
 
 // get looks twice at an ordered key that seems to be at rest, as an exchange may have moved
 // its request from the line to the row between the readings of the two.
-func (v *view) get(ctx context.Context, row string) ([]Info, error) {
-	found, err := v.describe(ctx, []string{row})
-	if err == nil && v.queue.ordered && v.states[row].phase() == resting {
-		return v.describe(ctx, []string{row})
+func (v *view) get(ctx context.Context, wanted []string) ([]Info, error) {
+	var rows []string
+	for _, key := range wanted {
+		rows = append(rows, v.queue.row(key))
 	}
-	return found, err
+	found, err := v.describe(ctx, rows)
+	if err != nil || !v.queue.ordered {
+		return found, err
+	}
+	atRest := func(row string) bool { return v.states[row].phase() == resting }
+	found = slices.DeleteFunc(found, func(i Info) bool { return atRest(v.queue.row(i.Key)) })
+	again, err := v.describe(ctx, slices.DeleteFunc(rows, func(row string) bool { return !atRest(row) }))
+	return append(found, again...), err
 }
 
 // MaxSearch is how many keys Search looks through for a part of one.
@@ -70,6 +87,11 @@ const MaxSearch = 200_000
 func (q *Queue) Search(ctx context.Context, kind, text string, limit int) (found []Info, complete bool, err error) {
 	if limit < 1 || limit > MaxList {
 		return nil, false, fmt.Errorf("%w: a search finds 1 to %d tasks, and not %d", ErrInvalid, MaxList, limit)
+	}
+	if kind != "" {
+		if err := checkKind(kind); err != nil {
+			return nil, false, err
+		}
 	}
 	exact, err := q.inEachKind(ctx, kind, slices.Compact([]string{text, strings.TrimSpace(text)}))
 	if err == nil {
@@ -108,19 +130,19 @@ func (q *Queue) inEachKind(ctx context.Context, kind string, wanted []string) (p
 	return pairs, err
 }
 
+// getEach returns the first of the wanted tasks that it finds, up to limit. They are sorted by kind.
 func (q *Queue) getEach(ctx context.Context, wanted []Info, limit int) (found []Info, err error) {
-	for _, w := range wanted {
-		info, err := q.Get(ctx, w.Kind, w.Key)
-		if errors.Is(err, ErrNotFound) {
-			continue
+	for len(wanted) > 0 && len(found) < limit {
+		kind := wanted[0].Kind
+		var ofKind []string
+		for len(wanted) > 0 && wanted[0].Kind == kind && len(found)+len(ofKind) < limit {
+			ofKind, wanted = append(ofKind, wanted[0].Key), wanted[1:]
 		}
+		more, err := q.getAll(ctx, q.queueOf(kind), ofKind)
 		if err != nil {
 			return nil, err
 		}
-		found = append(found, info)
-		if len(found) == limit {
-			break
-		}
+		found = append(found, more...)
 	}
 	return found, nil
 }
