@@ -1,14 +1,12 @@
 package scheduler
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/sqllock/sqllock/internal/instances"
 	"github.com/sqllock/sqllock/internal/loops"
-	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/reap"
 	"github.com/sqllock/sqllock/internal/work"
 	"github.com/sqllock/sqllock/lock"
@@ -40,9 +38,8 @@ type loop struct {
 	upkeep upkeep
 
 	// Under Scheduler.mu.
-	tries   map[string]*try // by job key
-	proven  bool            // a lock has been granted
-	failure error
+	tries  map[string]*try // by job key
+	proven bool            // a lock has been granted
 }
 
 // Run runs the jobs until ctx ends. It then starts no more, waits for running
@@ -88,34 +85,27 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running = false
-	return l.failure
+	return l.crew.Err()
 }
 
 func (l *loop) run() {
-	retry, stopping := pause.Backoff{Max: time.Second}, l.crew.Stopping
-	for failing, worked := false, false; stopping.Err() == nil; {
-		wait, err := l.step(stopping)
-		l.store.NoteRound("the scheduler", err)
-		switch {
-		case stopping.Err() != nil:
-		case err == nil:
-			retry.Reset()
-			failing, worked = false, true
-		case loops.Ends(err, worked):
-			l.fail(err)
-		default:
-			if !failing {
-				l.config.log().Warn("sqllock: the scheduler cannot reach its tables; retrying", "error", err)
-			}
-			failing = true
-			_ = pause.For(stopping, retry.Next())
-		}
-		if wait > 0 {
-			select {
-			case <-time.After(wait):
-			case <-l.wake:
-			case <-stopping.Done():
-			}
+	var wait time.Duration
+	l.crew.Run(work.Loop{
+		Name: "the scheduler", Store: l.store, Log: l.config.log,
+		Round: func() (err error) {
+			wait, err = l.step(l.crew.Stopping)
+			return err
+		},
+		Sleep: func() { l.sleep(wait) },
+	})
+}
+
+func (l *loop) sleep(d time.Duration) {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-l.wake:
+		case <-l.crew.Stopping.Done():
 		}
 	}
 }
@@ -150,13 +140,6 @@ func (l *loop) untilPoll() time.Duration {
 // now is never ahead of the database, as its clock was read before polled.
 func (l *loop) now() time.Time { return l.clock.Add(time.Since(l.polled)) }
 
-func (l *loop) fail(err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.failure = cmp.Or(l.failure, err)
-	l.crew.Stop(err)
-}
-
 // done takes in the error of a goroutine that worked on a job.
 func (l *loop) done(name string, err error) {
 	l.mu.Lock()
@@ -165,7 +148,7 @@ func (l *loop) done(name string, err error) {
 	l.mu.Unlock()
 	switch {
 	case loops.Ends(err, worked), errors.Is(err, work.ErrAbandoned):
-		l.fail(err)
+		l.crew.Stop(err)
 	case err == nil, errors.Is(err, lock.ErrBusy), errors.Is(err, lock.ErrFull), errors.Is(err, ErrUnknownJob), errors.Is(err, context.Canceled):
 	default:
 		l.config.log().Warn("sqllock: the scheduler will try a job again", "job", name, "error", err)

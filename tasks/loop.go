@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/instances"
-	"github.com/sqllock/sqllock/internal/loops"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/work"
@@ -42,7 +41,6 @@ type loop struct {
 	presence presence
 	life     *life
 	trial    bool // a suspect is running
-	failure  error
 
 	unrecorded sync.Map // of the owners of this instance's attempts
 	mu         sync.Mutex
@@ -74,12 +72,12 @@ func (q *Queue) Run(ctx context.Context) error {
 	}
 	defer l.close()
 	l.crew.Go(l.listen)
-	l.runUntilStopped()
+	l.crew.Run(work.Loop{Name: "the task queue", Store: l.store, Log: l.config.log, Round: l.round, Sleep: l.awaitWork})
 	if l.presence.kinds > 0 {
 		instances.Leave(l.store, l.presence.key)
 	}
 	l.drain()
-	return l.failure
+	return l.crew.Err()
 }
 
 func (q *Queue) newLoop(ctx context.Context) (*loop, error) {
@@ -101,35 +99,13 @@ func (l *loop) close() {
 	l.config.hooks.Flush(ctx)
 }
 
-func (l *loop) runUntilStopped() {
-	retry, stopping := pause.Backoff{Max: time.Second}, l.crew.Stopping
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for failing, worked := false, false; stopping.Err() == nil; {
-		err := l.round()
-		l.store.NoteRound("the task queue", err)
-		switch {
-		case err == nil:
-			retry.Reset()
-			failing, worked = false, true
-		case loops.Ends(err, worked):
-			l.failure = err
-			l.crew.Stop(err)
-		default:
-			if !failing {
-				l.config.log().Warn("sqllock: the task queue cannot reach its tables; retrying", "error", err)
-			}
-			failing = true
-			_ = pause.For(stopping, retry.Next())
-		}
-		timer.Reset(l.sleep())
-		select {
-		case <-timer.C:
-		case <-l.ended:
-		case <-l.wake:
-			l.pollSoon()
-		case <-stopping.Done():
-		}
+func (l *loop) awaitWork() {
+	select {
+	case <-time.After(l.sleep()):
+	case <-l.ended:
+	case <-l.wake:
+		l.pollSoon()
+	case <-l.crew.Stopping.Done():
 	}
 }
 

@@ -114,7 +114,7 @@ func (l *loop) collect() {
 		a.of.quick, a.of.usualRun = a.took < quickRun, (7*cmp.Or(a.of.usualRun, a.took)+a.took)/8
 		l.trial = l.trial && !a.suspect
 		if errors.Is(a.failure, work.ErrAbandoned) {
-			l.failure = cmp.Or(l.failure, a.failure)
+			l.crew.Stop(a.failure)
 		}
 		if a.undecided {
 			l.unrecorded.Delete(a.owner)

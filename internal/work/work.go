@@ -30,6 +30,7 @@ type Crew struct {
 	stop    context.CancelCauseFunc
 	end     context.CancelFunc
 	running sync.WaitGroup
+	failure atomic.Pointer[error] // the first
 }
 
 // NewCrew returns a crew that stops when ctx ends.
@@ -43,8 +44,21 @@ func NewCrew(ctx context.Context, grace time.Duration) *Crew {
 // Go runs fn in a goroutine that Wait waits for.
 func (c *Crew) Go(fn func()) { c.running.Go(fn) }
 
-// Stop ends Stopping.
-func (c *Crew) Stop(cause error) { c.stop(cause) }
+// Stop ends Stopping. The first cause that is not nil is kept for Err.
+func (c *Crew) Stop(cause error) {
+	if cause != nil {
+		c.failure.CompareAndSwap(nil, &cause)
+	}
+	c.stop(cause)
+}
+
+// Err returns the failure that the crew was stopped for, if any.
+func (c *Crew) Err() error {
+	if failure := c.failure.Load(); failure != nil {
+		return *failure
+	}
+	return nil
+}
 
 // Wait stops the crew, and returns when its goroutines have.
 func (c *Crew) Wait() {
