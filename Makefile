@@ -23,6 +23,7 @@ SOAK := 10m
 
 chaos: ARGS = ./chaos -v -parallel 24 -faults $(FAULTS) -seed $(SEED)
 soak: ARGS = ./chaos -v -run TestSoak -soak $(SOAK)
+bench: export SQLLOCK_TEST_STOCK = 1
 bench: ARGS = -p 1 ./bench ./waiting ./orders ./cron ./status ./cli -run '^$$' -bench "$${RUN:-.}" -benchtime 1x
 
 chaos soak bench: bin/withservers

@@ -207,7 +207,8 @@ func (h *history) oneRunAtATime() (wrong []string) {
 }
 
 // unseenRequests waits for runs to see the requests that have committed so far, and
-// returns those that none saw. It retries dead tasks, as three crashes may strike one.
+// returns those that are left when none has been seen for limit. It retries dead tasks,
+// as three crashes may strike one.
 func (c *cell) unseenRequests(limit time.Duration) (unseen []string, err error) {
 	ctx := c.t.Context()
 	locker, _ := lock.New(memory.New())
@@ -236,9 +237,13 @@ func (c *cell) unseenRequests(limit time.Duration) (unseen []string, err error) 
 		}
 		return err
 	}
-	for deadline := time.Now().Add(limit); ; time.Sleep(50 * time.Millisecond) {
-		// An error may come from an idle connection that a fault has ended.
-		if err = look(); err == nil && len(unseen) == 0 || time.Now().After(deadline) {
+	for moved := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+		before := len(unseen)
+		err = look() // an error may come from an idle connection that a fault has ended
+		if len(unseen) < before {
+			moved = time.Now()
+		}
+		if err == nil && len(unseen) == 0 || time.Since(moved) > limit {
 			return unseen, err
 		}
 	}

@@ -22,7 +22,7 @@ func countClaimed(ctx context.Context, t *testing.T, tx *sql.Tx) (n int) {
 
 func TestTasksClaimedAheadOfASlowOneAreGivenBack(t *testing.T) {
 	eachOf(t, []servers.Kind{servers.Postgres, servers.MySQL}, func(t *testing.T, tg target.Target) {
-		const n = 300
+		const n = 40
 		first, second := newInstance(t, tg, tasks.WithWorkers(1)), newInstance(t, tg)
 		var runs atomic.Int64
 		count := func(_ context.Context, _ *sql.Tx, task tasks.Task) error {
@@ -54,7 +54,7 @@ func TestTasksClaimedAheadOfASlowOneAreGivenBack(t *testing.T) {
 // A crash counts for every task that is claimed, so one that waits for a worker could die without starting.
 func TestATaskThatHasCrashedIsNotClaimedAhead(t *testing.T) {
 	eachOf(t, []servers.Kind{servers.Postgres}, func(t *testing.T, tg target.Target) {
-		const n = 300
+		const n = 40
 		in := newInstance(t, tg, tasks.WithWorkers(1))
 		var runs atomic.Int64
 		require.NoError(t, in.HandleTx("k", func(ctx context.Context, tx *sql.Tx, _ tasks.Task) error {

@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/sqllock/sqllock/integration/internal/child"
 )
+
+// StockEnv, if set, leaves the shared servers with the settings that they ship with, for benchmarks.
+const StockEnv = "SQLLOCK_TEST_STOCK"
 
 // adminPassword is the superuser's password on local servers.
 const adminPassword = "sqllock"
@@ -22,6 +26,8 @@ type engine interface {
 	// prepare creates the server's files and returns the superuser's way in.
 	prepare(ctx context.Context, l *Local) (Database, error)
 	args(l *Local) []string
+	// thrift has the flags that save work on a server that is never killed.
+	thrift() []string
 	// quit is the quickest signal that leaves nothing outside the workspace.
 	quit() syscall.Signal
 }
@@ -83,6 +89,13 @@ func launch(ctx context.Context, c config) (_ *Local, err error) {
 // Admin returns the superuser's way in.
 func (l *Local) Admin() Database { return l.admin }
 
+func (l *Local) args() []string {
+	if l.private || os.Getenv(StockEnv) != "" {
+		return slices.Concat(l.engine.args(l), l.flags)
+	}
+	return slices.Concat(l.engine.args(l), l.engine.thrift(), l.flags)
+}
+
 // run starts the server and returns when it accepts queries.
 func (l *Local) run(ctx context.Context) error {
 	log, err := os.OpenFile(l.dir.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -90,7 +103,7 @@ func (l *Local) run(ctx context.Context) error {
 		return err
 	}
 	defer log.Close()
-	cmd, err := l.dir.command(l.kind, l.engine.program(), append(l.engine.args(l), l.flags...)...)
+	cmd, err := l.dir.command(l.kind, l.engine.program(), l.args()...)
 	if err != nil {
 		return err
 	}

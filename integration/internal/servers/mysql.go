@@ -94,3 +94,11 @@ func (m mariadb) args(l *Local) []string {
 	}
 	return args
 }
+
+func (innodb) thrift() []string {
+	return []string{"--innodb-file-per-table=OFF", "--innodb-doublewrite=OFF", "--innodb-sync-spin-loops=0", "--innodb-flush-method=nosync"}
+}
+
+func (m mysql) thrift() []string {
+	return append(m.innodb.thrift(), "--innodb-log-writer-threads=OFF", "--innodb-log-spin-cpu-pct-hwm=0")
+}

@@ -52,3 +52,5 @@ func (pgbouncer) prepare(_ context.Context, l *Local) (Database, error) {
 		l.dir.write("users", quote(pg.user.name)+" "+quote(pg.user.password)+"\n"),
 		l.dir.write("pgbouncer.ini", fmt.Sprintf(pgbouncerINI, host, port, l.port, pg.user.name)))
 }
+
+func (pgbouncer) thrift() []string { return nil }

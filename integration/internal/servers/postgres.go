@@ -46,3 +46,5 @@ func (postgres) args(l *Local) []string {
 	}
 	return args
 }
+
+func (postgres) thrift() []string { return []string{"--wal_init_zero=off", "--full_page_writes=off"} }
