@@ -60,18 +60,14 @@ func Doctor(ctx context.Context, db *sqldb.DB) []Finding {
 	} else if err != nil {
 		return []Finding{{"connection", Bad, err.Error()}}
 	}
-	var direct bool
-	err = s.Run(ctx, func(c *store.Conn) error { direct = c.Direct; return nil })
+	inspected, complete, err := inspect(ctx, db)
 	if errors.Is(err, store.ErrSchemaChoice) {
 		return append(findings, Finding{"schema", Bad, err.Error()})
 	}
 	findings = append(findings, verdict("replica", err, Bad, "the server is a primary"))
-	if err == nil {
-		tables, complete := schema(ctx, db)
-		findings = append(findings, pooler(direct), settings(ctx, s), tables)
-		if complete {
-			findings = slices.Concat(findings, []Finding{grants(ctx, s)}, taskOrder(ctx, s), troubles(ctx, s))
-		}
+	findings = append(findings, inspected...)
+	if complete {
+		findings = slices.Concat(findings, []Finding{grants(ctx, s)}, taskOrder(ctx, s))
 	}
 	return append(findings, exclusion(ctx, db)...)
 }
@@ -81,21 +77,34 @@ func Doctor(ctx context.Context, db *sqldb.DB) []Finding {
 func Inspect(ctx context.Context, db *sqldb.DB) (findings []Finding, err error) {
 	s := store.Of(db)
 	defer s.Use()(context.WithoutCancel(ctx))
-	var direct bool
 	err = s.Run(ctx, func(c *store.Conn) (err error) {
-		direct = c.Direct
 		findings, err = describeServer(ctx, c)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
+	inspected, _, err := inspect(ctx, db)
+	return append(findings, inspected...), cmp.Or(err, ctx.Err())
+}
+
+// inspect makes the checks that Doctor and Inspect share, and reports whether the schema is complete.
+func inspect(ctx context.Context, db *sqldb.DB) (findings []Finding, complete bool, err error) {
+	s := store.Of(db)
+	var direct bool
+	err = s.Run(ctx, func(c *store.Conn) error {
+		direct = c.Direct
+		return nil
+	})
+	if err != nil {
+		return nil, false, err
+	}
 	tables, complete := schema(ctx, db)
-	findings = append(findings, pooler(direct), settings(ctx, s), tables)
+	findings = []Finding{pooler(direct), settings(ctx, s), tables}
 	if complete {
 		findings = append(findings, troubles(ctx, s)...)
 	}
-	return findings, ctx.Err()
+	return findings, complete, nil
 }
 
 // taskOrder has a finding only if the ids of requests had fallen behind.

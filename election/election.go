@@ -229,7 +229,7 @@ func (e *Election) withdraw(c *candidacy) {
 
 // serve waits for one term and serves it.
 func (e *Election) serve(ctx context.Context, c *candidacy, fn func(context.Context) error) error {
-	backoff := pause.Backoff{Max: min(e.locker.TTL()/4, time.Second)}
+	backoff := pause.InOutageWithin(e.locker.TTL())
 	var logged time.Time
 	for {
 		led, err := e.try(ctx, c, fn)

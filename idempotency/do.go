@@ -199,40 +199,6 @@ func (c *call) begin(ctx context.Context, exists bool) (other *row, err error) {
 	return other, err
 }
 
-// ownerGone is the cause of a running row whose lock is free.
-const ownerGone = "its process died, panicked or was cut off before it stored a result"
-
-// bury reads the row with its lock held. If it is running, its owner has died.
-func (c *call) bury(ctx context.Context) (other *row, err error) {
-	err = c.store.Quick(ctx, func(conn *store.Conn) error {
-		other, err = readRow(ctx, conn, read, c.key)
-		if err != nil || other == nil || other.state != running {
-			return err
-		}
-		err = c.abandon(ctx, conn, other.owner, ownerGone)
-		if err == nil {
-			other, err = readRow(ctx, conn, read, c.key)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return other, nil
-}
-
-// inquire returns what has become of a running row.
-func (c *call) inquire(ctx context.Context, seen *row) (other *row, err error) {
-	err = c.locked(ctx, func(ctx context.Context) (err error) {
-		other, err = c.bury(ctx)
-		return err
-	})
-	if errors.Is(err, errLockedOut) {
-		return seen, nil
-	}
-	return other, err
-}
-
 // execute calls fn, and leaves its result to be stored as the lease is released.
 func (p *passage) execute(ctx context.Context, fn func(context.Context) ([]byte, error)) (value []byte, err error) {
 	if err := p.proceed(ctx); err != nil {
@@ -302,7 +268,7 @@ func (c *call) record(ctx context.Context, result []byte) error {
 func (c *call) persist(ctx context.Context, fn func(context.Context, *store.Conn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, max(c.config.ttl, 5*time.Second))
 	defer cancel()
-	backoff := pause.Backoff{Max: 500 * time.Millisecond}
+	backoff := pause.InOutageWithin(c.config.ttl)
 	for {
 		err := c.store.Run(ctx, func(conn *store.Conn) error { return fn(ctx, conn) })
 		if !store.Is(err, store.Broken) && !store.Is(err, store.LockTimeout) || backoff.Wait(ctx) != nil {

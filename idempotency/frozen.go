@@ -116,7 +116,7 @@ func (c *call) endFrozen(ctx context.Context) (ended bool, err error) {
 		c.config.log().Warn("sqllock: ended the frozen transaction of an idempotent request", "id", c.id(), "session", first.session)
 		ctx, cancel := context.WithTimeout(ctx, endWait)
 		defer cancel()
-		for backoff := (pause.Backoff{Max: 50 * time.Millisecond}); backoff.Wait(ctx) == nil; {
+		for backoff := pause.Polling(); backoff.Wait(ctx) == nil; {
 			if left, err := c.findTransaction(ctx); err != nil || left != first {
 				break
 			}

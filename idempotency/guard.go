@@ -224,7 +224,7 @@ func (g *Guard) run(ctx context.Context, req Request, config config, from caller
 // resolve makes attempts until one has an outcome, or the wait is over.
 func (c *call) resolve(ctx context.Context, try attempt) ([]byte, Outcome, error) {
 	giveUp := time.Now().Add(c.config.wait)
-	backoff := pause.Backoff{Max: 100 * time.Millisecond}
+	backoff := pause.Polling()
 	for {
 		c.owner = rand.Text()[:ownerLength]
 		value, other, err := c.alone(ctx, try)

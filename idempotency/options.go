@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/hooks"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/pause"
@@ -30,7 +31,7 @@ type config struct {
 	logger       *slog.Logger
 }
 
-var defaultConfig = config{retention: 7 * 24 * time.Hour, ttl: 30 * time.Second, httpConfig: defaultHTTP}
+var defaultConfig = config{retention: 7 * 24 * time.Hour, ttl: held.DefaultTTL, httpConfig: defaultHTTP}
 
 func (c config) with(opts []Option) (config, error) {
 	for _, o := range opts {

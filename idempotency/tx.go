@@ -12,7 +12,6 @@ import (
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/internal/txn"
-	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/sqldb"
 )
 
@@ -43,16 +42,16 @@ func (g *Guard) DoTx(ctx context.Context, req Request, fn func(context.Context, 
 // inTransaction is DoTx's attempt.
 func inTransaction(fn func(context.Context, *sql.Tx) ([]byte, error)) attempt {
 	return func(ctx context.Context, c *call) (value []byte, other *row, err error) {
-		backoff := pause.Backoff{Max: 20 * time.Millisecond}
+		backoff := pause.AfterRace()
 		for {
 			other, err = c.peek(ctx)
 			if err == nil && (other == nil || c.mayRetry(other)) {
 				value, other, err = c.inNewTransaction(ctx, fn)
 			}
-			if err != nil || other == nil || other == uncommitted || other.state != running {
+			if err != nil || !other.leftRunning() {
 				return value, other, err
 			}
-			other, err = c.inquire(ctx, other) // it is Do's, which may have died
+			other, err = c.inquire(ctx, other)
 			if err != nil || other != nil && !c.mayRetry(other) {
 				return nil, other, err
 			}
@@ -111,14 +110,9 @@ func (g *Guard) DoIn(ctx context.Context, tx sqldb.Tx, req Request, fn func(cont
 	inquired := false
 	return g.runWith(ctx, req, opts, caller{foreign: true}, func(ctx context.Context, c *call) (value []byte, other *row, err error) {
 		defer func() {
-			if other != nil && other != uncommitted && other.state == running && !inquired { // by Do, which may have died
+			if other.leftRunning() && !inquired {
 				inquired = true
-				seen := other
-				c.later(func(ctx context.Context) {
-					if _, err := c.inquire(ctx, seen); err != nil && !errors.Is(err, lock.ErrClosed) {
-						c.config.log().Warn("sqllock: could not tell whether a request is still running; its next retry asks again", "id", c.id(), "error", err)
-					}
-				})
+				c.inquireLater(other)
 			}
 		}()
 		if c.store.Dialect().Has(dialect.DirtyReads) {

@@ -21,7 +21,7 @@ func (a *attempt) listTickets(key string) (all []driver.Ticket, err error) {
 }
 
 func (a *attempt) awaitTurnInList(t *ticket) error {
-	backoff := pause.Backoff{Max: pollInterval}
+	backoff := pause.Polling()
 	for before := 0; !closed(t.gone); {
 		all, err := a.listTickets(t.key)
 		if err != nil {

@@ -10,11 +10,11 @@ import (
 // streak, and then goes behind the tickets of those who have been waiting.
 
 const (
-	maxStreak = 100 * time.Millisecond
+	maxStreak = pollInterval
 	// maxYield is how long a caller waits for tickets ahead of it between two polls.
-	maxYield = time.Second
+	maxYield = serverWait
 	// pollerTTL keeps a dead waiter's ticket from slowing the others for long.
-	pollerTTL = 4 * time.Second
+	pollerTTL = 4 * maxYield
 	// streakMemory is the least time for which a released key's streak is remembered.
 	streakMemory = time.Second
 )

@@ -13,7 +13,7 @@ import (
 const (
 	// noticeDelay is how long a writer waits before it takes a ticket, which
 	// holds new readers back. Most waits are over sooner, and cost no write.
-	noticeDelay = 100 * time.Millisecond
+	noticeDelay = pollInterval
 	// leaveWait is how long a caller stays to see its ticket go.
 	leaveWait = time.Second
 )
@@ -39,7 +39,7 @@ func (a *attempt) queue(key string) (*ticket, error) {
 	case a.locker.queue == nil || !a.config.fair && !a.config.shared:
 		return nil, nil
 	}
-	for backoff := (pause.Backoff{Max: pollInterval}); ; {
+	for backoff := pause.Polling(); ; {
 		t, err := a.queueOnce(key)
 		if err == nil {
 			return t, nil

@@ -14,8 +14,8 @@ const (
 	// serverWait bounds each wait in the store, which makes up for a lost wake-up.
 	serverWait = time.Second
 	// A driver that cannot wait is polled this often, and less with many keys waiting.
-	pollInterval    = 100 * time.Millisecond
-	maxPollInterval = 500 * time.Millisecond
+	pollInterval    = pause.PollInterval
+	maxPollInterval = 5 * pollInterval
 	pollPerWaiter   = 100 * time.Microsecond
 	// tryRoomWait is how long even a try waits for room, which says nothing of its key.
 	tryRoomWait = time.Second
@@ -31,7 +31,7 @@ func (a *attempt) take(key string) (*use, error) {
 		return nil, err
 	}
 	defer func() { t.leave() }()
-	backoff := pause.Backoff{Max: pollInterval}
+	backoff := pause.Polling()
 	a.fullSince = time.Time{}
 	for turn := time.Now(); ; {
 		u, err := a.throughGate(key, t)
@@ -123,7 +123,7 @@ func (a *attempt) adopt(h *hold, p *place) *use {
 
 // wait asks the store for the key until it is granted, or the caller's time is up.
 func (a *attempt) wait(p *place) (*hold, error) {
-	backoff := pause.Backoff{Max: pollInterval}
+	backoff := pause.Polling()
 	began := time.Now()
 	for try := 0; ; try++ {
 		// Most keys are free, so a first request neither queues nor is followed by a rest.

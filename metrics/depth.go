@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/sqllock/sqllock/tasks"
 )
@@ -20,7 +21,7 @@ const (
 	// left, so to give up on each scrape's query would pile them up in the server.
 	countTimeout = time.Minute
 	// maxStale is how long after its end a count may stand in for one that is slow.
-	maxStale = 90 * time.Second
+	maxStale = countTimeout * 3 / 2
 )
 
 var (
@@ -37,8 +38,9 @@ func QueueDepth(q *tasks.Queue) prometheus.Collector { return &depth{count: q.Co
 type depth struct {
 	count func(context.Context, int) ([]tasks.Count, error)
 
+	counting singleflight.Group
+
 	mu      sync.Mutex
-	running chan struct{} // closed when the count in progress ends; nil if there is none
 	counts  []tasks.Count
 	counted time.Time // zero if the last count failed
 }
@@ -58,7 +60,7 @@ func (d *depth) Collect(ch chan<- prometheus.Metric) {
 		}
 	}
 	select {
-	case <-d.refresh():
+	case <-d.counting.DoChan("", d.refresh):
 	case <-time.After(scrapeWait):
 	}
 	d.mu.Lock()
@@ -78,18 +80,8 @@ func (d *depth) Collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-// refresh starts a count unless one is in progress, and returns a channel that its end closes.
-func (d *depth) refresh() <-chan struct{} {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.running == nil {
-		d.running = make(chan struct{})
-		go d.run()
-	}
-	return d.running
-}
-
-func (d *depth) run() {
+// refresh keeps its result for Collect, which may have stopped waiting for it.
+func (d *depth) refresh() (any, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), countTimeout)
 	defer cancel()
 	counts, err := d.count(ctx, maxDepth)
@@ -100,6 +92,6 @@ func (d *depth) run() {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	close(d.running)
-	d.running, d.counts, d.counted = nil, counts, counted
+	d.counts, d.counted = counts, counted
+	return nil, err
 }

@@ -110,7 +110,7 @@ func latest(d dialect.Dialect) int {
 // behind it. So it waits briefly, steps aside for as long, and then waits twice as long.
 const (
 	firstTableWait = 2 * time.Second
-	lastTableWait  = 8 * time.Second
+	lastTableWait  = 4 * firstTableWait
 )
 
 func run(ctx context.Context, db *sqldb.DB, step func(*migrate.Migrate, *target) error) error {

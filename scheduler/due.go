@@ -186,7 +186,7 @@ func (l *loop) execute(line *line, j *job) {
 	}
 	t := l.tries[j.key]
 	if t == nil {
-		t = &try{backoff: pause.Backoff{Max: min(l.ledger.ttl/4, time.Second)}}
+		t = &try{backoff: pause.InOutageWithin(l.ledger.ttl)}
 		l.tries[j.key] = t
 	}
 	t.busy = true

@@ -117,7 +117,7 @@ func (x *execution) giveBack(delay time.Duration) error {
 func (x *execution) change(c change) (*state, error) {
 	c.key = x.job.key
 	giveUp := time.Now().Add(x.ledger.ttl + x.ledger.patience())
-	backoff := pause.Backoff{Max: 500 * time.Millisecond}
+	backoff := pause.InOutageWithin(x.ledger.ttl)
 	for {
 		ctx, cancel := context.WithTimeout(context.Background(), x.ledger.patience())
 		st, err := x.ledger.update(ctx, c)

@@ -69,7 +69,7 @@ func (l *ledger) patience() time.Duration { return min(max(l.ttl, 3*time.Second)
 // or may not have been made.
 func (l *ledger) update(ctx context.Context, c change) (*state, error) {
 	c.caller = ctx
-	backoff := pause.Backoff{Max: 100 * time.Millisecond}
+	backoff := pause.Polling()
 	for {
 		try := c
 		if err := l.changes.Do(ctx, &try); err == nil {

@@ -26,7 +26,7 @@ type stepper struct {
 }
 
 func newStepper(s *Scheduler) *stepper {
-	return &stepper{Scheduler: s, backoff: pause.Backoff{Max: pollGap}}
+	return &stepper{Scheduler: s, backoff: pause.AfterRace()}
 }
 
 // step is [store.Stepper.Step].

@@ -76,7 +76,7 @@ func (w *Wrapped) RunTick(ctx context.Context, tick time.Time) error {
 		return err
 	}
 	w.noteCall(tick)
-	c := &tickCall{Wrapped: w, tick: tick, working: working, backoff: pause.Backoff{Max: min(s.ledger.ttl/4, time.Second)}}
+	c := &tickCall{Wrapped: w, tick: tick, working: working, backoff: pause.InOutageWithin(s.ledger.ttl)}
 	for {
 		if s.added(j.key) != j {
 			return cmp.Or(c.jobErr, fmt.Errorf("%w: %q", ErrUnknownJob, j.name))

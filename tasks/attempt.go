@@ -155,7 +155,7 @@ func (q *Queue) endTransaction(ctx context.Context, lease held.Key, o owner) err
 func (l *loop) awaitTransaction(lease held.Key, o owner) bool {
 	ctx, cancel := pause.Lenient(l.crew.Working, l.ttl/3)
 	defer cancel()
-	for backoff := (pause.Backoff{Max: time.Second}); lease.Verify() == nil; {
+	for backoff := pause.InOutage(); lease.Verify() == nil; {
 		if l.endTransaction(ctx, lease, o) == nil {
 			return true
 		}

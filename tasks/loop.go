@@ -112,7 +112,7 @@ func (l *loop) awaitWork() {
 // drain records the attempts that are left as they end. Through an outage it goes on
 // until the lease has run out, when others may take them over.
 func (l *loop) drain() {
-	for retry := (pause.Backoff{Max: time.Second}); ; {
+	for retry := pause.InOutage(); ; {
 		err := l.round()
 		switch running := l.busy(); {
 		case !slices.ContainsFunc(lanesOf(l.awake), func(n *lane) bool { return len(n.ended) > 0 }):

@@ -23,7 +23,7 @@ var (
 )
 
 // evictInterval spaces out later looks, for former holders queued behind the first.
-const evictInterval = 200 * time.Millisecond
+const evictInterval = 2 * pause.PollInterval
 
 // evicting runs wait, and once that has waited for a TTL, ends the sessions of
 // the former holders in its way. No idle timeout frees a frozen one's transaction.

@@ -133,7 +133,7 @@ func (t Tx) await(ctx context.Context, k row, unchanged bool) error {
 
 func (t Tx) wait(ctx context.Context, k row, unchanged bool) error {
 	return evicting(ctx, t.Store, k, func(ctx context.Context) error {
-		for backoff := (pause.Backoff{Max: 20 * time.Millisecond}); ; {
+		for backoff := pause.AfterRace(); ; {
 			err := t.lockRow(ctx, k, unchanged)
 			if !t.mayRepeat(ctx, err) || k.Leased() && k.Verify() != nil {
 				return err

@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// DefaultTTL stands in for the TTL that a txlock does not have.
-	DefaultTTL = 30 * time.Second
 	// standInTTL is short, as a dead process's stand-in keeps leases out, whatever their own TTL.
 	// A live one that is lost only makes its txlock wait again.
 	standInTTL = 2 * time.Second
@@ -150,7 +148,7 @@ func (t Tx) outwait(ctx context.Context, name string) error {
 	waiting, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	if other, ok := t.seized.besides(name); ok {
-		go endCircle(waiting, t.Store, name, other, DefaultTTL, giveUp)
+		go endCircle(waiting, t.Store, name, other, held.DefaultTTL, giveUp)
 	}
 	go func() {
 		for free := time.Now(); limit != 0 && pause.For(waiting, fullPoolWait/20) == nil; {

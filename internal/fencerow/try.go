@@ -34,7 +34,7 @@ var (
 // session it ends after one TTL. Otherwise a frozen one would keep every try busy.
 func (t Tx) tryUntilDeadline(ctx context.Context, k row, unchanged bool) error {
 	start := time.Now()
-	backoff := pause.Backoff{Max: 50 * time.Millisecond}
+	backoff := pause.Backoff{Max: pause.PollInterval / 2}
 	for try := 0; ; try++ {
 		err := t.tryRow(ctx, k, unchanged)
 		if !errors.Is(err, driver.ErrBusy) || errors.Is(err, ErrLeased) {

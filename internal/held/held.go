@@ -79,5 +79,5 @@ type Holder interface {
 	Check(ctx context.Context) error
 }
 
-// DefaultTTL is a locker's, unless it is given another.
+// DefaultTTL is a locker's, unless it is given another. It also stands in for the TTL that a txlock lacks.
 const DefaultTTL = 30 * time.Second

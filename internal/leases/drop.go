@@ -29,7 +29,7 @@ func (l *Grant) Release(ctx context.Context) error {
 }
 
 func (l *Grant) drop(ctx context.Context) error {
-	backoff := pause.Backoff{Max: 100 * time.Millisecond}
+	backoff := pause.Polling()
 	batcher := &l.table.drops
 	if l.once {
 		batcher = &l.table.erases

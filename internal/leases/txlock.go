@@ -20,8 +20,8 @@ const (
 	Reservation = 250 * time.Millisecond
 	// A rollback brings a reservation back, so a stream of them could keep it up for
 	// ever. After longestReservation it is left to run out.
-	longestReservation = 2 * time.Second
-	reservationPoll    = 10 * time.Millisecond
+	longestReservation = 8 * Reservation
+	reservationPoll    = Reservation / 25
 )
 
 var (

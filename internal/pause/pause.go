@@ -33,6 +33,21 @@ type Backoff struct {
 	last time.Duration
 }
 
+// PollInterval is the slowest that a waiter which cannot be woken looks again.
+const PollInterval = 100 * time.Millisecond
+
+// AfterRace is the back-off for a statement that has met another, which is over in a moment.
+func AfterRace() Backoff { return Backoff{Max: PollInterval / 5} }
+
+// Polling is the back-off for something that another caller has, and will give up.
+func Polling() Backoff { return Backoff{Max: PollInterval} }
+
+// InOutage is the back-off for a database that is away.
+func InOutage() Backoff { return Backoff{Max: time.Second} }
+
+// InOutageWithin is InOutage for a caller that must make several tries within a TTL.
+func InOutageWithin(ttl time.Duration) Backoff { return Backoff{Max: min(ttl/4, InOutage().Max)} }
+
 // Next returns the next delay, with jitter.
 func (b *Backoff) Next() time.Duration {
 	b.last = min(max(2*b.last, time.Millisecond), b.Max)
@@ -49,7 +64,7 @@ func (b *Backoff) Reset() { b.last = 0 }
 func Insist(ctx context.Context, d time.Duration, transient error, fn func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(ctx, d)
 	defer cancel()
-	backoff := Backoff{Max: time.Second}
+	backoff := InOutage()
 	for errors.Is(fn(ctx), transient) {
 		if backoff.Wait(ctx) != nil {
 			return

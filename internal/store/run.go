@@ -49,7 +49,7 @@ func (s *Store) Urgent(ctx context.Context, fn func(*Conn) error) error {
 }
 
 func (s *Store) retry(ctx context.Context, use conns.Use, short bool, fn func(*Conn) error) error {
-	backoff := pause.Backoff{Max: 20 * time.Millisecond}
+	backoff := pause.AfterRace()
 	if s.Dialect().Has(dialect.SingleWriter) && use == conns.Renewal {
 		backoff.Max = time.Millisecond // there is no queue for the write lock, so renewals ask most often
 	}

@@ -183,7 +183,7 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 		onlyTried := lease.Name < leases[0].Name
 		switch {
 		case s.nested:
-			limit = defaultTTL
+			limit = held.DefaultTTL
 		case i == 0 && s.crowdedOut:
 			limit += firstKeyWait
 		case i == 0 && lease.Name == s.lostOn:
@@ -206,7 +206,7 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 			t.allowance -= time.Since(asked)
 		}
 		// A txlock that one holder keeps waiting for a TTL takes that for a circle.
-		t.allowance = max(min(t.allowance, cmp.Or(key.TTL, defaultTTL)/2), 0)
+		t.allowance = max(min(t.allowance, cmp.Or(key.TTL, held.DefaultTTL)/2), 0)
 	}
 	return nil
 }
@@ -271,7 +271,7 @@ func (t *Tx) lockFirst(ctx context.Context, rows []rowKey, alone bool) error {
 	var deadline time.Time
 	switch {
 	case s.nested:
-		deadline = time.Now().Add(defaultTTL)
+		deadline = time.Now().Add(held.DefaultTTL)
 	case alone:
 		deadline = s.limited.until
 	case s.wanted.size() > 0:

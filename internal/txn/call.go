@@ -118,7 +118,7 @@ func (c Call) Run(ctx context.Context) error {
 	if err := Aside(ctx, c.Store); err != nil {
 		return err
 	}
-	s := &series{Call: c, arrived: time.Now(), backoff: pause.Backoff{Max: 100 * time.Millisecond}, allowance: time.Millisecond}
+	s := &series{Call: c, arrived: time.Now(), backoff: pause.Polling(), allowance: time.Millisecond}
 	if len(c.Leases) > 0 {
 		s.lostOn = c.Leases[0].Name // so the first run waits for it
 	}
@@ -192,7 +192,7 @@ func (s *series) runFunc(ctx context.Context) (*Tx, error) {
 		}
 		s.lostOn, s.alone, s.crowdedOut = t.lost.key, t.lost.row, t.lost.place
 		if t.lost.timedOut {
-			s.allowance = min(2*s.allowance, defaultTTL)
+			s.allowance = min(2*s.allowance, held.DefaultTTL)
 		}
 		if err := s.backoff.Wait(ctx); err != nil {
 			return t, err

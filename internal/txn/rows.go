@@ -229,7 +229,7 @@ func LockIn(ctx context.Context, s *store.Store, tx store.Execer, keys []held.Ke
 		return err
 	}
 	if !try {
-		in.Deadline, in.Patient, in.InPlace = time.Now().Add(defaultTTL), true, true
+		in.Deadline, in.Patient, in.InPlace = time.Now().Add(held.DefaultTTL), true, true
 	}
 	return in.Take(ctx, keys)
 }

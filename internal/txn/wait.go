@@ -19,7 +19,6 @@ const (
 	// key may be closing a circle, and waits for laterKeyWait.
 	firstKeyWait = time.Second
 	laterKeyWait = firstKeyWait / 10
-	defaultTTL   = fencerow.DefaultTTL
 )
 
 // The causes of a loss, as sqldb.Rerun gives them.
@@ -91,7 +90,7 @@ func (t *Tx) lose(lost loss) bool {
 // to the function's own rows with the key, and this one to the key with those rows, so
 // each such wait could last to its limit, and make one more call of the first sort.
 func (t *Tx) patience(keys []held.Key) (limit time.Duration, pinned bool) {
-	ttl := cmp.Or(keys[0].TTL, defaultTTL)
+	ttl := cmp.Or(keys[0].TTL, held.DefaultTTL)
 	overtaken := slices.ContainsFunc(keys, func(k held.Key) bool {
 		return t.Store().Queues().Wanted.Has(k.Name) || slices.Contains(t.overdue, k.Name)
 	})

@@ -2,7 +2,6 @@ package work
 
 import (
 	"log/slog"
-	"time"
 
 	"github.com/sqllock/sqllock/internal/loops"
 	"github.com/sqllock/sqllock/internal/pause"
@@ -22,7 +21,7 @@ type Loop struct {
 
 // Run runs the loop until the crew stops. A failure that no retry can mend stops the crew.
 func (c *Crew) Run(l Loop) {
-	retry := pause.Backoff{Max: time.Second}
+	retry := pause.InOutage()
 	var failing, worked bool
 	for c.Stopping.Err() == nil {
 		err := l.Round()

@@ -54,7 +54,7 @@ func Open(path string) (*sql.DB, error) {
 func useWAL(db *sql.DB) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	backoff := pause.Backoff{Max: 50 * time.Millisecond}
+	backoff := pause.Polling()
 	for {
 		_, err := db.ExecContext(ctx, "PRAGMA journal_mode = WAL")
 		if err == nil || classify(err) != store.Conflict || backoff.Wait(ctx) != nil {

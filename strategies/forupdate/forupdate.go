@@ -66,7 +66,7 @@ type client struct {
 var errReaped = errors.New("sqllock: the row was reaped")
 
 func (c *client) Acquire(ctx context.Context, r driver.Request) (driver.Grant, error) {
-	backoff := pause.Backoff{Max: 20 * time.Millisecond}
+	backoff := pause.AfterRace()
 	for broken := 0; ; {
 		var g *grant
 		var err error

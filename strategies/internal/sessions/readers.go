@@ -76,7 +76,7 @@ func (m *Manager) share(ctx context.Context, r driver.Request) (*Lock, error) {
 // reader that has waited, has it for a moment, and a reader whose row is there outlasts that.
 func (m *Manager) awaitFree(ctx context.Context, name string) error {
 	const moment = 250 * time.Millisecond
-	backoff := pause.Backoff{Max: moment / 10}
+	backoff := pause.AfterRace()
 	for start := time.Now(); ; {
 		late, free := time.Since(start) > moment, false
 		err := m.store.Vital(ctx, func(c *store.Conn) error { return c.Query(ctx, isFree, store.Into(&free), name) })

@@ -3,8 +3,8 @@ package sqlclient
 import (
 	"cmp"
 	"context"
-	"time"
 
+	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keys"
 	"github.com/sqllock/sqllock/internal/leases"
 	"github.com/sqllock/sqllock/internal/store"
@@ -16,7 +16,7 @@ import (
 // believed only while the server agrees, and nothing else depends on it.
 
 // minNoteTTL keeps the renewal of notes rare.
-const minNoteTTL = 30 * time.Second
+const minNoteTTL = held.DefaultTTL
 
 // A Marker is a grant whose holder the server does not name, as InnoDB does not for a row lock.
 type Marker interface {

@@ -17,9 +17,6 @@ import (
 	"github.com/sqllock/sqllock/strategies/internal/sessions"
 )
 
-// pollInterval is the slowest that a ticket which cannot be woken looks ahead.
-const pollInterval = 100 * time.Millisecond
-
 type ticket struct {
 	*leases.Grant
 	client *Client
@@ -106,13 +103,13 @@ func (c *Client) AwaitTurn(ctx context.Context, g driver.Grant, d time.Duration)
 			t.signal.TakeSoon(sessions.SignalDelay, sessions.Contended)
 			t.serve.Do(func() { close(t.served) })
 			return waited, nil
-		case time.Since(start) >= min(d, pollInterval): // too late to wait for all of d
+		case time.Since(start) >= min(d, pause.PollInterval): // too late to wait for all of d
 			return true, driver.ErrBusy
 		}
 		t.signal.TakeSoon(0, sessions.Contended)
 		// A ticket that is still there when its signal is free has none, or has died.
 		if ahead != t.ahead {
-			t.ahead, t.backoff = ahead, pause.Backoff{Max: pollInterval}
+			t.ahead, t.backoff = ahead, pause.Polling()
 		} else if err := pause.For(ctx, min(t.backoff.Next(), time.Until(until))); err != nil {
 			return true, err
 		}
