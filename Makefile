@@ -6,7 +6,7 @@ MODULES := . integration $(patsubst %/go.mod,%,$(wildcard contrib/go.mod contrib
 
 # Unexpanded, so that a regexp keeps its $.
 override RUN := $(value RUN)
-export RUN PKG TESTFLAGS
+export RUN PKG JOBS TESTFLAGS
 
 .PHONY: test test-oldest chaos soak bench servers lint bin/withservers
 
