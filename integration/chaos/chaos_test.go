@@ -114,11 +114,7 @@ func (w *world) check(forgotten int64) (all []*history) {
 func TestFaults(t *testing.T) {
 	for _, kind := range target.Kinds {
 		t.Run(string(kind), func(t *testing.T) {
-			if kind == target.SQLite && *atLeast > 0 { // one cell and no server, for many minutes
-				t.Parallel()
-			} else {
-				takeSlot(t)
-			}
+			takeSlot(t)
 			var restarts []*servers.Server
 			switch kind {
 			case target.SQLite:

@@ -13,7 +13,7 @@ import (
 )
 
 func TestJobsRerunAndDelete(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		h := newHost(t, tg)
 		h.write("tab", "0 0 29 2 * echo $SQLLOCK_TICK >> ticks\n")
 		cron := h.start("cron", "tab")

@@ -56,7 +56,7 @@ func awaitCount(t *testing.T, q *tasks.Queue, want ...tasks.Count) {
 }
 
 func TestTasksAreEnqueuedListedAndMended(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const odd = "\x1b[2J\xff"
 		h := newHost(t, tg)
 		h.write("body", "from a file\n")

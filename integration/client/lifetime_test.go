@@ -50,7 +50,7 @@ func migrator(args []string) error {
 }
 
 func TestRunOnceAfterACrash(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		replicas := []replica{open(t, tg), open(t, tg)}
 		replicas[0].pool.MustExec(t, "CREATE TABLE migrated (n INT)")
 		first := proc.Start(t, "migrator", tg.ForQueries().URL())

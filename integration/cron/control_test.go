@@ -14,7 +14,7 @@ import (
 )
 
 func TestPauseRunNowResume(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		worker, operator := newInstance(t, tg), newInstance(t, tg)
 		worker.add("j", everySecond)
 		worker.add("clock", everySecond)
@@ -38,7 +38,7 @@ func TestPauseRunNowResume(t *testing.T) {
 }
 
 func TestAddAndRemoveWhileRunning(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in, other := newInstance(t, tg), inNamespace(t, tg, "other")
 		in.start()
 		other.start()
@@ -58,7 +58,7 @@ func TestAddAndRemoveWhileRunning(t *testing.T) {
 
 func TestLatestScheduleIsInForce(t *testing.T) {
 	const even, odd = "0/2 * * * * *", "1/2 * * * * *"
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		old, young := newInstance(t, tg), newInstance(t, tg)
 		old.add("j", even)
 		old.start()

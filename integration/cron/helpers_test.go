@@ -136,5 +136,3 @@ func requireAccounted(t *testing.T, records []scheduler.Record, interval time.Du
 		last = r.LastTick
 	}
 }
-
-func each(t *testing.T, fn func(*testing.T, target.Target)) { target.Each(t, target.Databases(), fn) }

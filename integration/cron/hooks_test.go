@@ -13,7 +13,7 @@ import (
 )
 
 func TestBadHooksStopNothing(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		unblock, late, heard := make(chan struct{}), make(chan scheduler.Record, 1000), make(chan scheduler.Record, 1000)
 		in := newInstance(t, tg,
 			scheduler.WithHook(func(r scheduler.Record) {

@@ -25,7 +25,7 @@ import (
 
 // Four hosts in four zones: each library with our reading of the spec, and with its own.
 func TestWrappedInRobfigAndGocron(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		runs := make(chan scheduler.Run, 1000)
 		hour := time.Now().UTC().Hour()
 		spec := fmt.Sprintf("* * %d,%d * * *", hour, (hour+1)%24)
@@ -163,7 +163,7 @@ func TestGocronShutdownGivesTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	for want, grace := range map[scheduler.Outcome]time.Duration{scheduler.Succeeded: patience, scheduler.Crashed: 100 * time.Millisecond} {
 		t.Run(string(want), func(t *testing.T) {
-			each(t, func(t *testing.T, tg target.Target) {
+			target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 				in := newInstance(t, tg, scheduler.WithGrace(grace))
 				type callKey struct{}
 				started, returned := make(chan struct{}), make(chan error, 1)

@@ -20,7 +20,7 @@ import (
 )
 
 func TestRetriesCoverErrorsPanicsAndTimeouts(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		heard := make(chan scheduler.Record, 10)
 		in := newInstance(t, tg, scheduler.WithHook(func(r scheduler.Record) { heard <- r }))
 		const backoff, text = 100 * time.Millisecond, "it's \x00\xff 🔥"
@@ -56,7 +56,7 @@ func TestRetriesCoverErrorsPanicsAndTimeouts(t *testing.T) {
 }
 
 func TestFailedTransactionLeavesNothing(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		in.MustExec(t, "CREATE TABLE effects (attempt BIGINT)")
 		require.NoError(t, in.AddTx("j", rarely, func(ctx context.Context, tx *sql.Tx, run scheduler.Run) error {
@@ -105,7 +105,7 @@ func TestLostCommitReplyIsNotRedone(t *testing.T) {
 }
 
 func TestAllowOverlap(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		finish := make(chan struct{})
 		var in *instance
 		for range 2 {
@@ -206,7 +206,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestTransactionalJobMustCallComplete(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		in.add("j", rarely, scheduler.Transactional(), scheduler.WithRetries(0, 0))
 		require.NoError(t, in.RunNow(t.Context(), "j"))

@@ -20,7 +20,7 @@ import (
 )
 
 func TestARollingDeployUsesUpNothing(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const stopped, failed = 4, 5
 		started := make(chan struct{}, 1)
 		var in *instance
@@ -51,7 +51,7 @@ func TestARollingDeployUsesUpNothing(t *testing.T) {
 }
 
 func TestPreviousOutlastsTheRecordsAndAChangeOfSpec(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		ctx, in := t.Context(), newInstance(t, tg)
 		runs := in.handle("k")
 		now := time.Now().UTC().Truncate(time.Second)
@@ -84,7 +84,7 @@ func TestPreviousOutlastsTheRecordsAndAChangeOfSpec(t *testing.T) {
 }
 
 func TestWhatAnInstanceCannotReadIsReported(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		in.store("tenant", "k", everySecond, "")
 		in.MustExec(t, in.SQL("UPDATE sqllock_schedules SET spec = ?, pending = 1"), []byte("CRON_TZ=Mars/Olympus @daily"))

@@ -149,7 +149,7 @@ func TestAbandonedTransactionLandsOnce(t *testing.T) {
 }
 
 func TestUncommittedTransactionIsNoSuccess(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		in.MustExec(t, "CREATE TABLE effects (n BIGINT)")
 		require.NoError(t, in.Add("j", rarely, func(ctx context.Context, run scheduler.Run) error {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestRerunOfAMissedTick(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		operator, worker := newInstance(t, tg), newInstance(t, tg)
 		spec, tick := daily(7 * time.Hour)
 		runs := worker.add("j", spec)
@@ -41,7 +41,7 @@ func TestRerunOfAMissedTick(t *testing.T) {
 }
 
 func TestRerunRefusals(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		spec, tick := daily(time.Hour)
 		in.store("j", "k", spec, "")

@@ -50,7 +50,7 @@ func (in *instance) overdueSince(tick time.Time) {
 }
 
 func TestStoredByAProcessThatRunsNothing(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const arg = "it's \x00\xff 🔥"
 		operator, digests := newInstance(t, tg), newInstance(t, tg)
 		operator.MustExec(t, "CREATE TABLE invoices (tenant VARCHAR(16), tick BIGINT)")
@@ -94,7 +94,7 @@ func TestStoredByAProcessThatRunsNothing(t *testing.T) {
 }
 
 func TestStoredInATransaction(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		app, worker := newInstance(t, tg), newInstance(t, tg)
 		runs := worker.handle("k")
 		worker.start()
@@ -129,7 +129,7 @@ func TestStoredInATransaction(t *testing.T) {
 }
 
 func TestStoredScheduleChanges(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		operator, worker := newInstance(t, tg), newInstance(t, tg)
 		spec, tick := daily(10 * time.Minute)
 		operator.store("j", "k", spec, "old")
@@ -153,7 +153,7 @@ func TestStoredScheduleChanges(t *testing.T) {
 
 // Instances stop reading the overdue jobs that they have no function for.
 func TestOverdueScheduleIsGivenAnotherKind(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		operator, worker := newInstance(t, tg), newInstance(t, tg)
 		spec, tick := daily(10 * time.Minute)
 		operator.store("j", "misspelt", spec, "")
@@ -184,7 +184,7 @@ func TestTenantComesBack(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, tg target.Target) {
+			target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 				in := newInstance(t, tg)
 				require.NoError(t, in.Schedule(t.Context(), entry))
 				old := time.Now().Add(-time.Minute).Truncate(time.Second)
@@ -208,7 +208,7 @@ func TestRunOfAnUnscheduledJobEndsAndIsNotRetried(t *testing.T) {
 	t.Parallel()
 	for name, comesBack := range map[string]bool{"gone": false, "back": true} {
 		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, tg target.Target) {
+			target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 				in := newInstance(t, tg)
 				started, finish := make(chan struct{}, 2), make(chan struct{})
 				require.NoError(t, in.Handle("k", func(context.Context, scheduler.Run) error {
@@ -264,7 +264,7 @@ func TestUnscheduledWhileItsJobIsBeingMade(t *testing.T) {
 }
 
 func TestAddedJobIsDeleted(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		operator, worker := newInstance(t, tg), newInstance(t, tg)
 		for _, name := range []string{"by the operator", "by the worker", "still in the code"} {
 			worker.add(name, everySecond)
@@ -285,7 +285,7 @@ func TestAddedJobIsDeleted(t *testing.T) {
 }
 
 func TestStoredScheduleOverrulesAnAddedOne(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		operator, worker := newInstance(t, tg), newInstance(t, tg)
 		runs := worker.add("j", rarely)
 		worker.start()
@@ -296,7 +296,7 @@ func TestStoredScheduleOverrulesAnAddedOne(t *testing.T) {
 }
 
 func TestStoredScheduleLimits(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		largest := strings.Repeat("x", scheduler.MaxArg)
 		for cause, e := range map[string]scheduler.Entry{

@@ -120,7 +120,7 @@ func daily(ago time.Duration) (string, time.Time) {
 
 func TestDowntime(t *testing.T) {
 	const day = 24 * time.Hour
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		recent, recentTick := daily(10 * time.Minute)
 		old, oldTick := daily(7 * time.Hour) // beyond a quarter of its interval
@@ -164,7 +164,7 @@ func TestDowntime(t *testing.T) {
 }
 
 func TestTrimmedTickDoesNotRunAgain(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg, scheduler.WithHistory(time.Nanosecond))
 		runs := in.add("j", everySecond, scheduler.WithCatchUp(100, time.Hour))
 		stop := in.start()

@@ -67,7 +67,7 @@ func TestGuardRefusesPermitsAndLostReaders(t *testing.T) {
 
 // Only the database knows of these losses: the next renewal is seconds away.
 func TestGuardAsksAboutEveryKeyAndReader(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
 		all := acquire(t, c.Locker(t), []string{"a", "b", "c"})
 		c.MustExec(t, "DELETE FROM sqllock_locks WHERE lock_key = ?", []byte("b"))

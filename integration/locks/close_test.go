@@ -52,7 +52,7 @@ func TestCloseLeavesNothingInAnOpenPool(t *testing.T) {
 // useAndClose closes lockers that have a lease, work in progress and a waiter.
 func useAndClose(t *testing.T, c target.Client) {
 	holder, l := c.Locker(t), c.Locker(t)
-	requireTokenAbove(t, acquire(t, holder, "held"), 0)
+	requireTokenAbove(t, target.Acquire(t, holder, "held"), 0)
 	waiter := await.Go(func() error { return l.Do(t.Context(), "held", target.Nothing) })
 	working := make(chan struct{})
 	work := await.Go(func() error {

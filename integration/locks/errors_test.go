@@ -62,7 +62,7 @@ func TestSilenceIsNeitherBusyNorCancelled(t *testing.T) {
 
 				// The abandoned requests arrive now, and keep the key for a TTL at most.
 				network.Heal()
-				acquire(t, l, key)
+				target.Acquire(t, l, key)
 			})
 		}
 	})

@@ -73,7 +73,7 @@ func TestConnectionsGoBackAsTheyCame(t *testing.T) {
 		}
 
 		l := c.Locker(t)
-		requireTokenAbove(t, acquire(t, l, "k"), 0)
+		requireTokenAbove(t, target.Acquire(t, l, "k"), 0)
 		requireBusy(t, tg.Connect(t).Locker(t), "k")
 		require.NoError(t, l.Close(t.Context()))
 		require.NotZero(t, requireClean())
@@ -95,11 +95,11 @@ func TestConnectionsGoBackAsTheyCame(t *testing.T) {
 			}
 			return nil
 		})
-		acquire(t, rivals[0], "k")
+		target.Acquire(t, rivals[0], "k")
 		for _, l := range rivals {
 			require.NoError(t, l.Close(t.Context()))
 		}
 		requireClean()
-		acquire(t, tg.Connect(t).Locker(t), "k")
+		target.Acquire(t, tg.Connect(t).Locker(t), "k")
 	})
 }

@@ -98,13 +98,6 @@ func connectors(tg target.Target) map[string]connector {
 	return map[string]connector{"sql": withDefaultDriver}
 }
 
-func acquire(t *testing.T, l *lock.Locker, key string, opts ...lock.Option) *lock.Lease {
-	t.Helper()
-	lease, err := l.Acquire(t.Context(), key, append(opts, lock.WithWait(patience))...)
-	require.NoError(t, err)
-	return lease
-}
-
 func requireBusy(t *testing.T, l *lock.Locker, key string) {
 	t.Helper()
 	requireOnly(t, l.TryDo(t.Context(), key, target.Nothing), lock.ErrBusy)

@@ -35,7 +35,7 @@ func TestCutOffHolderHearsBeforeItsSuccessorStarts(t *testing.T) {
 
 				network.Drop()
 				dropped := time.Now()
-				lease := acquire(t, successor, key)
+				lease := target.Acquire(t, successor, key)
 				requireOnly(t, context.Cause(work), lock.ErrLost)
 				require.LessOrEqual(t, time.Since(dropped), shortTTL+time.Second)
 				requireOnly(t, await.Value(t, result), lock.ErrLost)
@@ -44,7 +44,7 @@ func TestCutOffHolderHearsBeforeItsSuccessorStarts(t *testing.T) {
 				network.Heal()
 				requireBusy(t, holder, key)
 				require.NoError(t, lease.Release(t.Context()))
-				acquire(t, holder, key)
+				target.Acquire(t, holder, key)
 			})
 		}
 	})

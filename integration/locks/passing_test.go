@@ -61,7 +61,7 @@ func TestPassingARow(t *testing.T) {
 			cancel()
 			require.ErrorIs(t, await.Value(t, result), lock.ErrUnavailable)
 			network.Heal()
-			acquire(t, rival, key) // long before the TTL
+			target.Acquire(t, rival, key) // long before the TTL
 			requireOnly(t, row.Release(t.Context()), lock.ErrLost)
 		})
 

@@ -74,7 +74,7 @@ func TestSmallPool(t *testing.T) {
 
 		parallel(t, "nested locks work or fail at once", func(t *testing.T, key string) {
 			l := withPool(t, tg, minimum).Locker(t)
-			outer := acquire(t, l, key)
+			outer := target.Acquire(t, l, key)
 			ctx, cancel := context.WithTimeout(outer.Context(), patience)
 			defer cancel()
 			for ttl, needsAnother := range map[time.Duration]bool{
@@ -94,7 +94,7 @@ func TestSmallPool(t *testing.T) {
 
 		parallel(t, "saturated costs no lease", func(t *testing.T, key string) {
 			c := withPool(t, tg, minimum)
-			lease := acquire(t, c.Locker(t), key, lock.WithTTL(shortTTL))
+			lease := target.Acquire(t, c.Locker(t), key, lock.WithTTL(shortTTL))
 			defer saturate(t, c.DB)()
 			requireBusyFor(t, shortTTL*5/4, tg.Connect(t).Locker(t), key)
 			requireTokenAbove(t, lease, 0)
@@ -107,7 +107,7 @@ func TestHoldersThatAllNestDoNotDeadlock(t *testing.T) {
 	target.Each(t, only(target.Pairs(direct...), "forupdate"), func(t *testing.T, tg target.Target) {
 		l := withPool(t, tg, 4).Locker(t)
 		results := make(chan error, 2)
-		for i, lease := range []*lock.Lease{acquire(t, l, "a"), acquire(t, l, "b")} {
+		for i, lease := range []*lock.Lease{target.Acquire(t, l, "a"), target.Acquire(t, l, "b")} {
 			go func() {
 				err := l.Do(lease.Context(), fmt.Sprint("inner", i), target.Nothing)
 				results <- err
@@ -122,7 +122,7 @@ func TestHoldersThatAllNestDoNotDeadlock(t *testing.T) {
 func TestTryWithoutRoomIsFull(t *testing.T) {
 	target.Each(t, only(target.Pairs(direct...), "forupdate"), func(t *testing.T, tg target.Target) {
 		l := withPool(t, tg, 3).Locker(t)
-		lease := acquire(t, l, "a")
+		lease := target.Acquire(t, l, "a")
 		waiter := await.Go(func() error { return l.Do(t.Context(), "b", target.Nothing) })
 		for range 2 { // the second, at least, is behind the waiter
 			requireOnly(t, l.TryDo(t.Context(), "b", target.Nothing), lock.ErrFull)
@@ -137,9 +137,9 @@ func TestAdvisoryLocksLeaveRoomInTheLockTable(t *testing.T) {
 	c := target.On(t, "advisory", servers.Start(t, servers.Postgres)).Connect(t)
 	l := c.Locker(t)
 	limit := c.Int(t, "SELECT current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int / 8")
-	first := acquire(t, l, "0")
+	first := target.Acquire(t, l, "0")
 	for i := range limit - 1 {
-		acquire(t, l, fmt.Sprint(i+1))
+		target.Acquire(t, l, fmt.Sprint(i+1))
 	}
 	requireOnly(t, l.TryDo(t.Context(), "one more", target.Nothing), lock.ErrFull)
 	require.NoError(t, first.Release(t.Context()))

@@ -51,7 +51,7 @@ func TestGaleraIsRefusedUnlessVouchedFor(t *testing.T) {
 	}
 	rivals := lockers(t, tg, sqldb.SingleWriter())
 	for strategy, l := range lockers(t, tg, sqldb.SingleWriter()) {
-		lease := acquire(t, l, "k")
+		lease := target.Acquire(t, l, "k")
 		requireBusy(t, rivals[strategy], "k")
 		require.NoError(t, lease.Release(t.Context()))
 	}

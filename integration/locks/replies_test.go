@@ -44,7 +44,7 @@ func TestLostReply(t *testing.T) {
 		parallel(t, "to an acquire", func(t *testing.T, key string) {
 			c, network := unlucky(t)
 			lost := network.LoseReply(onWire(tg, key))
-			lease := acquire(t, c.Locker(t), key) // not behind its own first try
+			lease := target.Acquire(t, c.Locker(t), key) // not behind its own first try
 			await.Value(t, lost)
 			requireBusy(t, rival, key)
 			require.NoError(t, lease.Release(t.Context()))
@@ -53,14 +53,14 @@ func TestLostReply(t *testing.T) {
 
 		parallel(t, "to a renewal", func(t *testing.T, key string) {
 			c, network := unlucky(t)
-			lease := acquire(t, c.Locker(t), key, lock.WithTTL(shortTTL))
+			lease := target.Acquire(t, c.Locker(t), key, lock.WithTTL(shortTTL))
 			if tg.Strategy != "uniquekey" {
 				// The lock goes with its connection. The other one is idle.
 				await.Until(t, "spare connections have gone back", func() bool { return c.Stats().InUse == 0 })
 				heartbeat := []byte("SELECT")
 				await.Value(t, network.LoseReply(heartbeat))
 				requireLost(t, lease)
-				acquire(t, rival, key)
+				target.Acquire(t, rival, key)
 				return
 			}
 			await.Value(t, network.LoseReply(onWire(tg, key)))
@@ -70,7 +70,7 @@ func TestLostReply(t *testing.T) {
 
 		parallel(t, "to a release", func(t *testing.T, key string) {
 			c, network := unlucky(t)
-			lease := acquire(t, c.Locker(t), key)
+			lease := target.Acquire(t, c.Locker(t), key)
 			request := onWire(tg, key)
 			if tg.Strategy == "forupdate" {
 				request = []byte("ROLLBACK")
@@ -83,7 +83,7 @@ func TestLostReply(t *testing.T) {
 			} else {
 				requireOnly(t, err, lock.ErrLost) // the session may have ended earlier
 			}
-			acquire(t, rival, key)
+			target.Acquire(t, rival, key)
 		})
 	})
 }
@@ -92,7 +92,7 @@ func TestLostReplyToAWait(t *testing.T) {
 	target.Each(t, target.Pairs(direct...), func(t *testing.T, tg target.Target) {
 		proxied, network := tg.Proxied(t)
 		rival, l := tg.Connect(t).Locker(t), proxied.Connect(t).Locker(t)
-		lease := acquire(t, rival, "k")
+		lease := target.Acquire(t, rival, "k")
 		waiter := await.Go(func() error { return l.Do(t.Context(), "k", target.Nothing) })
 		observe(t, tg).awaitBlocked()
 
@@ -103,6 +103,6 @@ func TestLostReplyToAWait(t *testing.T) {
 		if err := await.Value(t, waiter); err != nil {
 			requireOnly(t, err, lock.ErrUnavailable) // the reset met it while connecting
 		}
-		acquire(t, rival, "k")
+		target.Acquire(t, rival, "k")
 	})
 }

@@ -36,10 +36,10 @@ func TestOnlyTheDatabaseClockDecidesExpiry(t *testing.T) {
 			tg.Server = tg.Server.With("timestamp", strconv.FormatInt(now.Unix(), 10)).With("time_zone", zone)
 			return tg.Connect(t, sqldb.WithoutReaper()).Locker(t, lock.WithTTL(time.Hour))
 		}
-		stale := acquire(t, at(0, "'-08:00'"), "k")
+		stale := target.Acquire(t, at(0, "'-08:00'"), "k")
 		rival := at(time.Hour-time.Second, "'+12:45'")
 		requireBusy(t, rival, "k")
-		acquire(t, at(time.Hour, "'-11:00'"), "k")
+		target.Acquire(t, at(time.Hour, "'-11:00'"), "k")
 		requireOnly(t, stale.Release(t.Context()), lock.ErrLost)
 		requireBusy(t, rival, "k")
 	})
@@ -67,7 +67,7 @@ func TestContentionRaisesNoSQLError(t *testing.T) {
 		t.Cleanup(func() { db.Close() })
 		l := clientOn(t, tg, dburl.Database{Handle: pgdb.New(db, sqldb.WithoutReaper())}).Locker(t)
 
-		acquire(t, tg.Connect(t).Locker(t), "k")
+		target.Acquire(t, tg.Connect(t).Locker(t), "k")
 		requireBusy(t, l, "k")
 		requireBusyFor(t, 300*time.Millisecond, l, "k")
 		require.Zero(t, failed.Load())
@@ -109,7 +109,7 @@ func TestAMarkerThatIsReapedDuringATryDoesNotMakeTheKeyBusy(t *testing.T) {
 // winners in its statement take to commit.
 func TestRivalsDoNotStarveARenewal(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB, target.SQLite), func(t *testing.T, tg target.Target) {
-		lease := acquire(t, tg.Connect(t).Locker(t), "k", lock.WithTTL(shortTTL))
+		lease := target.Acquire(t, tg.Connect(t).Locker(t), "k", lock.WithTTL(shortTTL))
 		c := tg.Connect(t)
 		rivals := []*lock.Locker{c.Locker(t), c.Locker(t), c.Locker(t), c.Locker(t)}
 		until := time.Now().Add(shortTTL)
@@ -148,7 +148,7 @@ func TestRowLockedByAStranger(t *testing.T) {
 
 		// The key is now taken outside the batches, and still needs a connection for renewal.
 		await.Until(t, "the pool is idle", func() bool { return c.Stats().InUse == 0 })
-		lease := acquire(t, l, "k", lock.WithTTL(shortTTL))
+		lease := target.Acquire(t, l, "k", lock.WithTTL(shortTTL))
 		defer saturate(t, c.DB)()
 		requireBusyFor(t, shortTTL, stranger.Locker(t), "k")
 		require.NoError(t, lease.Release(t.Context()))

@@ -55,14 +55,14 @@ func crash(t *testing.T, s *servers.Server, tg target.Target) {
 	drawWithEach := func() {
 		for _, l := range all {
 			// A crash may undo the last release, and the key is then taken until its TTL is up.
-			lease := acquire(t, l, "tokens", lock.WithTTL(10*time.Second))
+			lease := target.Acquire(t, l, "tokens", lock.WithTTL(10*time.Second))
 			token = requireTokenAbove(t, lease, token)
 			require.NoError(t, lease.Release(t.Context()))
 		}
 	}
 	held := map[string]*lock.Lease{}
 	for strategy, l := range all {
-		held[strategy] = acquire(t, l, "held")
+		held[strategy] = target.Acquire(t, l, "held")
 	}
 	drawWithEach()
 
@@ -101,9 +101,9 @@ func standby(t *testing.T, s *servers.Server, tg target.Target) {
 func demotion(t *testing.T, s *servers.Server, tg target.Target) {
 	holders, busy := lockers(t, tg, sqldb.WithoutReaper()), lockers(t, tg, sqldb.WithoutReaper())
 	held := []*lock.Lease{
-		acquire(t, holders["uniquekey"], "held", lock.WithTTL(shortTTL)),
-		acquire(t, holders["forupdate"], "held"),
-		acquire(t, holders["advisory"], "held"),
+		target.Acquire(t, holders["uniquekey"], "held", lock.WithTTL(shortTTL)),
+		target.Acquire(t, holders["forupdate"], "held"),
+		target.Acquire(t, holders["advisory"], "held"),
 	}
 	// Holds too short for a heartbeat, on connections that never fall idle.
 	ctx, cancel := context.WithCancel(t.Context())

@@ -14,16 +14,16 @@ func TestTerminatedSession(t *testing.T) {
 	target.Each(t, target.Pairs(networked...), func(t *testing.T, tg target.Target) {
 		l := tg.Connect(t).Locker(t)
 		if tg.Strategy == "uniquekey" {
-			lease := acquire(t, l, "k", lock.WithTTL(shortTTL))
+			lease := target.Acquire(t, l, "k", lock.WithTTL(shortTTL))
 			observe(t, tg).terminateAll()
 			requireBusyFor(t, shortTTL, tg.Connect(t).Locker(t), "k")
 			require.NoError(t, lease.Release(t.Context()))
 			return
 		}
-		lease := acquire(t, l, "k", lock.WithTTL(10*patience)) // so that only a heartbeat can tell
+		lease := target.Acquire(t, l, "k", lock.WithTTL(10*patience)) // so that only a heartbeat can tell
 		observe(t, tg).terminateAll()
 		requireLost(t, lease)
-		acquire(t, l, "k")
+		target.Acquire(t, l, "k")
 	})
 }
 
@@ -38,7 +38,7 @@ func TestServerTimeoutsEndNeitherAHoldNorAWait(t *testing.T) {
 		for name, value := range limits[tg.Kind] {
 			tg.Server = tg.Server.With(name, value)
 		}
-		lease := acquire(t, tg.Connect(t).Locker(t), "k")
+		lease := target.Acquire(t, tg.Connect(t).Locker(t), "k")
 		requireBusyFor(t, shortTTL, tg.Connect(t).Locker(t), "k")
 		require.NoError(t, lease.Release(t.Context()))
 	})
@@ -46,7 +46,7 @@ func TestServerTimeoutsEndNeitherAHoldNorAWait(t *testing.T) {
 
 func TestDatabasesOfOneServerDoNotShareLocks(t *testing.T) {
 	target.Each(t, only(target.Pairs(direct...), "advisory"), func(t *testing.T, tg target.Target) {
-		acquire(t, tg.Connect(t).Locker(t), "k")
+		target.Acquire(t, tg.Connect(t).Locker(t), "k")
 		require.NoError(t, target.New(t, tg.Pair).Connect(t).Locker(t).TryDo(t.Context(), "k", target.Nothing))
 	})
 }

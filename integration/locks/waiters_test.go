@@ -18,7 +18,7 @@ import (
 func TestWaitersQueueInTheServerOnOneConnection(t *testing.T) {
 	pairs := append(target.Pairs(direct...), target.Pair{Strategy: "forupdate", Kind: servers.PgBouncer})
 	target.Each(t, pairs, func(t *testing.T, tg target.Target) {
-		lease := acquire(t, tg.Connect(t).Locker(t), "k")
+		lease := target.Acquire(t, tg.Connect(t).Locker(t), "k")
 		c := tg.Connect(t, sqldb.WithoutReaper())
 		l := c.Locker(t)
 		var waiters []<-chan error
@@ -42,7 +42,7 @@ func TestWaitersOnManyKeysLeaveThePoolUsable(t *testing.T) {
 		l := c.Locker(t)
 		var waiters []<-chan error
 		for i := range keys {
-			acquire(t, holder, fmt.Sprint(i))
+			target.Acquire(t, holder, fmt.Sprint(i))
 			waiters = append(waiters, await.Go(func() error { return l.Do(t.Context(), fmt.Sprint(i), target.Nothing) }))
 		}
 		requireBusyFor(t, 500*time.Millisecond, l, "0")

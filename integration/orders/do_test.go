@@ -33,7 +33,7 @@ func (s *shop) requireUnknown(req idempotency.Request, opts ...idempotency.Optio
 }
 
 func TestUnknownOutcomes(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s, ctx := newShop(t, tg), t.Context()
 		for _, key := range []string{"settled", "forgotten", "retried", "retried in tx"} {
 			_, err := s.charge(withKey(key), "", errTimeout)
@@ -66,7 +66,7 @@ func TestUnknownOutcomes(t *testing.T) {
 }
 
 func TestWorkOutlastsItsTTLAndItsCaller(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, b, g := newShop(t, tg, idempotency.WithTTL(ttl)), newShop(t, tg), newGate(t)
 		ctx, disconnect := context.WithCancel(t.Context())
 		defer disconnect()

@@ -86,8 +86,6 @@ func withKey(key string) idempotency.Request {
 	return req
 }
 
-func each(t *testing.T, fn func(*testing.T, target.Target)) { target.Each(t, target.Databases(), fn) }
-
 // A gate holds work in flight until it is opened.
 type gate struct {
 	t               *testing.T

@@ -270,7 +270,7 @@ func TestRefusedCommitIsNoSuccess(t *testing.T) {
 }
 
 func TestClientDisconnects(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newSite(t, tg, false, idempotency.WithWait(patience))
 		const line = "POST /?wait&watched" // the handler goes on once the client has gone
 		ctx, disconnect := context.WithCancel(t.Context())
@@ -393,7 +393,7 @@ func TestReplaySurvivesAnInvalidHeader(t *testing.T) {
 }
 
 func TestALargeResponseIsReplayedWhole(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s, scope := newShop(t, tg), func(*http.Request) string { return "ann" }
 		handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = io.WriteString(w, strings.Repeat(rand.Text(), 12_000))

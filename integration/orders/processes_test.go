@@ -51,7 +51,7 @@ func crowdProcess(args []string) error {
 }
 
 func TestFiveHundredSubmissionsOfOneKey(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		var crowds []*proc.Process
 		for _, n := range []string{"167", "167", "166"} {
@@ -112,7 +112,7 @@ func TestKilledBeforeEachStep(t *testing.T) {
 	t.Parallel()
 	for _, step := range []string{"the write", "the commit", "the reply"} {
 		t.Run(step, func(t *testing.T) {
-			each(t, func(t *testing.T, tg target.Target) {
+			target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 				s := newShop(t, tg)
 				stalled(t, tg, step).Kill()
 				result := s.mustOrder(request, idempotency.WithWait(patience))
@@ -125,7 +125,7 @@ func TestKilledBeforeEachStep(t *testing.T) {
 }
 
 func TestKilledDuringAnEffect(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		stalled(t, tg, "the effect").Kill()
 		s.requireUnknown(request, idempotency.WithWait(patience)) // long before the retention is up
@@ -133,7 +133,7 @@ func TestKilledDuringAnEffect(t *testing.T) {
 }
 
 func TestFrozenWorkerCannotOverwriteItsSuccessor(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		p := stalled(t, tg, "the effect")
 		p.Stop()

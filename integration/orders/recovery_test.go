@@ -90,7 +90,7 @@ func TestAChargeThatIsKilledEndsWithOneChargeAndNoHuman(t *testing.T) {
 	const unanswered = "before the gateway answers"
 	for _, step := range []string{"before the gateway is called", unanswered, "after the gateway answers"} {
 		t.Run(step, func(t *testing.T) {
-			each(t, func(t *testing.T, tg target.Target) {
+			target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 				bank, charged := &gateway{answer: func() {}}, newGate(t)
 				if step == unanswered {
 					bank.answer = charged.pass
@@ -124,7 +124,7 @@ func TestAChargeThatIsKilledEndsWithOneChargeAndNoHuman(t *testing.T) {
 }
 
 func TestARecoveryThatCannotTellLeavesTheOutcomeUnknown(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s, other, down := newShop(t, tg), newShop(t, tg), errors.New("the gateway is down")
 		req := request
 		req.Label = "order 17"
@@ -158,7 +158,7 @@ func (s *shop) list() []idempotency.Unsettled {
 }
 
 func TestUnsettledRequestsAreListedAndSettledByID(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s, g, timeout := newShop(t, tg), newGate(t), errors.New("timed out")
 		labels := []string{"caf\u00e9 \x00 \xff 1", strings.Repeat("\u20ac", 400), ""}
 		for i, label := range labels[:2] {
@@ -196,7 +196,7 @@ func TestUnsettledRequestsAreListedAndSettledByID(t *testing.T) {
 }
 
 func TestAKilledRequestIsListedAsUnknownWithoutARetry(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s, p := newShop(t, tg), stalled(t, tg, "the effect")
 		require.True(t, s.list()[0].Running)
 		p.Kill()
@@ -207,7 +207,7 @@ func TestAKilledRequestIsListedAsUnknownWithoutARetry(t *testing.T) {
 }
 
 func TestNamespacesNeverAnswerEachOther(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		var shops []*shop
 		for _, name := range []string{"", "a", "b"} {
 			s := newShop(t, tg, idempotency.WithNamespace(name))

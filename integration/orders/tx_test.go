@@ -30,7 +30,7 @@ import (
 )
 
 func TestReplayMismatchAndScopes(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		heard := make(chan idempotency.Outcome, 2)
 		a, b := newShop(t, tg), newShop(t, tg, idempotency.WithHook(func(o idempotency.Outcome) { heard <- o }))
 		a.client.SetMaxOpenConns(1)
@@ -54,7 +54,7 @@ func TestReplayMismatchAndScopes(t *testing.T) {
 }
 
 func TestOnlyThePayloadsHashIsStored(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		s.mustOrder(request)
 		columns := make([][]byte, 6)
@@ -67,7 +67,7 @@ func TestOnlyThePayloadsHashIsStored(t *testing.T) {
 }
 
 func TestResultsOfEverySize(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		for _, size := range []int{0, 3, idempotency.MaxResult + 1, idempotency.MaxResult} {
 			value := bytes.Repeat([]byte("\x00\xff'\\"), size/4+1)[:size]
@@ -86,7 +86,7 @@ func TestResultsOfEverySize(t *testing.T) {
 }
 
 func TestErrorOrPanicLeavesNothing(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		failure := errors.New("no stock")
 		fail := func(how func() error) error {
@@ -106,7 +106,7 @@ func TestErrorOrPanicLeavesNothing(t *testing.T) {
 }
 
 func TestDuplicateInFlight(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, b, g := newShop(t, tg), newShop(t, tg), newGate(t)
 		first := start(func() (idempotency.Result, error) {
 			return a.DoTx(t.Context(), request, func(ctx context.Context, tx *sql.Tx) ([]byte, error) {
@@ -134,7 +134,7 @@ func TestDuplicateInFlight(t *testing.T) {
 }
 
 func TestKeysExpireAndAreReaped(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		s.mustOrder(withKey("kept"))
 		require.InDelta(t, time.Now().Add(7*24*time.Hour).UnixMicro(), s.client.Int(t, "SELECT expire_time FROM sqllock_requests"), 60e6)
@@ -197,7 +197,7 @@ func checkOwnTransaction(t *testing.T, s *shop, key string, transact ownTransact
 }
 
 func TestOwnTransactions(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		s.client.SetMaxOpenConns(1) // the caller's transaction has the only connection
 		checkOwnTransaction(t, s, "sqlx", func(fn func(sqldb.Tx) error) error {
@@ -242,7 +242,7 @@ func TestGORMWithPreparedStatements(t *testing.T) {
 }
 
 func TestOwnTransactionDoesNotWaitForADuplicateThatWaitsForIt(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		s.client.SetMaxOpenConns(1)
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -262,7 +262,7 @@ func TestOwnTransactionDoesNotWaitForADuplicateThatWaitsForIt(t *testing.T) {
 }
 
 func TestOwnTransactionLearnsThatDoHasDied(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		s := newShop(t, tg)
 		require.Panics(t, func() { _, _ = s.Do(t.Context(), request, func(context.Context) ([]byte, error) { panic("boom") }) })
 		require.EventuallyWithT(t, func(c *assert.CollectT) {

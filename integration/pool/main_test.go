@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
 )
 
@@ -24,8 +25,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // acquire returns a lease that lasts until cleanup at the latest.
 func acquire(t *testing.T, l *lock.Locker, key string, opts ...lock.Option) *lock.Lease {
 	t.Helper()
-	lease, err := l.Acquire(t.Context(), key, append(opts, lock.WithWait(await.Patience))...)
-	require.NoError(t, err)
+	lease := target.Acquire(t, l, key, opts...)
 	t.Cleanup(func() { _ = lease.Release(context.Background()) })
 	return lease
 }

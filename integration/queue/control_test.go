@@ -25,7 +25,7 @@ import (
 var quiet = tasks.WithLogger(slog.New(slog.DiscardHandler))
 
 func TestRetryAllAndDiscardAll(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const n = 600
 		ctx, in := t.Context(), newInstance(t, tg, quiet)
 		require.NoError(t, in.Handle("k", func(context.Context, tasks.Task) error { return tasks.Permanent(errors.New("no")) }))
@@ -57,7 +57,7 @@ func TestRetriesOfTasksThatFailTogetherAreSpreadOut(t *testing.T) {
 }
 
 func TestARateHoldsAcrossInstances(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const n = 6
 		var in *instance
 		for range 3 {
@@ -97,7 +97,7 @@ func TestSlowKindsWithBacklogsLeaveAWorkerForAQuickOne(t *testing.T) {
 }
 
 func TestTheReaperLeavesOnceToADuplicateThatHasNotBeenMerged(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		started := in.watch("k")
 		in.enqueue("k", "key", "", tasks.Once(time.Hour))
@@ -136,7 +136,7 @@ func TestOurNotificationFollowsTheCallersCommit(t *testing.T) {
 }
 
 func TestWhatCannotBeReadHoldsUpNothingAndIsKept(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg, quiet)
 		started := in.watch("k")
 		in.enqueue("k", "damaged", "kept", tasks.After(time.Hour))

@@ -112,7 +112,7 @@ func TestTasksOfAKilledOrFrozenProcessAreTakenOver(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(*proc.Process){"killed": (*proc.Process).Kill, "frozen": (*proc.Process).Stop} {
 		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, tg target.Target) {
+			target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 				transactions := 8
 				if tg.Kind == target.SQLite { // where an open transaction shuts out everyone, and cannot be ended
 					transactions = 0
@@ -191,7 +191,7 @@ func TestATransactionThatCannotBeEndedHoldsUpOnlyItsOwnTask(t *testing.T) {
 }
 
 func TestATaskThatKillsEveryInstanceIsGivenUpAlone(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		require.NoError(t, in.EnqueueAll(t.Context(), append(numbered("risky", 3), tasks.Request{Kind: "risky", Key: "poison"})))
 		for range 3 {

@@ -128,7 +128,7 @@ func TestAnExchangeThatIsCutOffHoldsUpNoEnqueueAndItsKindNotForLong(t *testing.T
 
 // The pool has one connection, so a statement outside the transaction would never run.
 func TestEnqueueJoinsOurTransactionsAndNeedsNoSecondConnection(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in, errUndo := newInstance(t, tg), errors.New("undo")
 		in.client.SetMaxOpenConns(1)
 		tx := in.begin(sql.LevelDefault)

@@ -36,8 +36,6 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func each(t *testing.T, fn func(*testing.T, target.Target)) { target.Each(t, target.Databases(), fn) }
-
 func eachOf(t *testing.T, kinds []servers.Kind, fn func(*testing.T, target.Target)) {
 	target.Each(t, target.Databases(kinds...), fn)
 }

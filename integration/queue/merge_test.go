@@ -19,7 +19,7 @@ import (
 )
 
 func TestRequestsMergeBeforeARunAndDuringIt(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in, started, finish := newInstance(t, tg), make(chan tasks.Task, 10), make(chan struct{})
 		require.NoError(t, in.Handle("index", func(_ context.Context, task tasks.Task) error {
 			started <- task
@@ -49,7 +49,7 @@ func TestRequestsMergeBeforeARunAndDuringIt(t *testing.T) {
 }
 
 func TestADeadTaskKeepsItsErrorAndPayloadForRetry(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		events := make(chan tasks.Event, 10)
 		in := newInstance(t, tg, tasks.WithHook(func(e tasks.Event) { events <- e }))
 		in.client.MustExec(t, "CREATE TABLE receipts (payload VARCHAR(32))")
@@ -82,7 +82,7 @@ func TestADeadTaskKeepsItsErrorAndPayloadForRetry(t *testing.T) {
 }
 
 func TestARetryAndANewRequestMergeAndADeadKeyIsRevived(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		hooked, events := hook()
 		in, g := newInstance(t, tg, hooked), newGate(t)
 		failing := func(ctx context.Context, task tasks.Task) error {
@@ -144,7 +144,7 @@ func TestRetryOfATaskThatIsBeingReapedFindsItGone(t *testing.T) {
 }
 
 func TestOptionsHoldAKeyBack(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		started := in.watch("k")
 		in.start()
@@ -171,7 +171,7 @@ func TestOptionsHoldAKeyBack(t *testing.T) {
 
 // Instances race for a few keys. The last run of each must see the last write.
 func TestNoRequestIsLostAndNoKeyRunsTwiceAtOnce(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const keys, writes = 4, 25
 		var running, seen [keys]atomic.Int64
 		var in *instance

@@ -39,7 +39,7 @@ func (in *instance) awaitState(key string, state tasks.State) (info tasks.Info) 
 }
 
 func TestOrderedRequestsAllRunInOrder(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const n = 35 // which is padded on MySQL, and two statements on SQLite
 		in, ran := newInstance(t, tg), map[string]chan string{"a": make(chan string, n), "b": make(chan string, n)}
 		for _, worker := range []*instance{in, newInstance(t, tg)} {
@@ -67,7 +67,7 @@ func TestOrderedRequestsAllRunInOrder(t *testing.T) {
 }
 
 func TestADeadOrderedTaskHoldsUpOnlyItsKey(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		ctx, in, ran := t.Context(), newInstance(t, tg), make(chan string, 100)
 		require.NoError(t, in.Handle("k", func(_ context.Context, task tasks.Task) error {
 			ran <- task.Key + string(task.Payload)
@@ -102,7 +102,7 @@ func TestADeadOrderedTaskHoldsUpOnlyItsKey(t *testing.T) {
 }
 
 func TestAKeyWithBothSortsOfRequestRunsOneAtATime(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		started, release := in.hold("k")
 		in.start()
@@ -118,7 +118,7 @@ func TestAKeyWithBothSortsOfRequestRunsOneAtATime(t *testing.T) {
 }
 
 func TestTasksThatComeDueTogetherStartInTheOrderOfTheirRequests(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in, reqs := newInstance(t, tg, tasks.WithWorkers(1)), numbered("k", 30)
 		slices.Reverse(reqs)
 		started := in.watch("k")
@@ -136,7 +136,7 @@ func TestTasksThatComeDueTogetherStartInTheOrderOfTheirRequests(t *testing.T) {
 }
 
 func TestADueTaskStartsBeforeThoseForLaterHaveBeenMerged(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const later = 4000
 		in := newInstance(t, tg)
 		var unmerged atomic.Int64

@@ -24,7 +24,7 @@ func newLimiter(t *testing.T, c target.Client, n int, per time.Duration) *rateli
 }
 
 func TestLimitersShareAnAllowanceExactly(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const n, keys = 25, 3
 		var allowed, remaining atomic.Int64
 		var callers sync.WaitGroup
@@ -52,7 +52,7 @@ func TestLimitersShareAnAllowanceExactly(t *testing.T) {
 }
 
 func TestWaitSpacesCallsAndIdleKeysAreReaped(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const n, calls = 50, 20
 		c := tg.ForQueries().Connect(t)
 		limiters, began := []*ratelimit.Limiter{newLimiter(t, c, n, time.Second), newLimiter(t, tg.ForQueries().Connect(t), n, time.Second)}, time.Now()

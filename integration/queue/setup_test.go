@@ -25,7 +25,7 @@ import (
 )
 
 func TestNamespacesAndSchemasKeepTasksApart(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
 		all := []*instance{instanceOn(t, c, c.Locker(t)), instanceOn(t, c, c.Locker(t, lock.WithNamespace("shop")))}
 		if slices.Contains(postgres, tg.Kind) {

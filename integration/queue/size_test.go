@@ -23,7 +23,7 @@ import (
 )
 
 func TestTheLargestKindKeyAndPayloads(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
 		in, kind := instanceOn(t, c, c.Locker(t, lock.WithNamespace(strings.Repeat("\x00", 128)))), strings.Repeat("k", 128)
 		started := in.watch(kind)
@@ -76,7 +76,7 @@ func TestTheLargestBatchMergesIntoOneRunForEachKey(t *testing.T) {
 }
 
 func TestMoreKindsThanOnePollAsksFor(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in, g := newInstance(t, tg), newGate(t)
 		close(g.release)
 		for i := range 130 {
@@ -92,7 +92,7 @@ func TestMoreKindsThanOnePollAsksFor(t *testing.T) {
 }
 
 func TestCountsTakesTheLargestLimit(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		in.enqueue("k", "", "", tasks.After(time.Hour))
 		counts, err := in.Counts(t.Context(), math.MaxInt)
@@ -102,7 +102,7 @@ func TestCountsTakesTheLargestLimit(t *testing.T) {
 }
 
 func TestTheReaperLeavesOnlyWhatIsStillOfUse(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const brief = 500 * time.Millisecond
 		hooked, events := hook()
 		in := newInstance(t, tg, hooked, tasks.WithDeadRetention(brief))

@@ -14,7 +14,7 @@ import (
 )
 
 func TestABacklogKeepsToItsWorkersAndStarvesNoOtherKind(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg, tasks.WithWorkers(4))
 		bulk, release := in.hold("bulk")
 		urgent := in.watch("urgent")
@@ -36,7 +36,7 @@ func TestABacklogKeepsToItsWorkersAndStarvesNoOtherKind(t *testing.T) {
 }
 
 func TestOneWorkerTakesKindsInTurn(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in, g := newInstance(t, tg, tasks.WithWorkers(1)), newGate(t)
 		for _, kind := range []string{"a", "b", "c"} {
 			require.NoError(t, in.Handle(kind, g.pass))
@@ -54,7 +54,7 @@ func TestOneWorkerTakesKindsInTurn(t *testing.T) {
 }
 
 func TestAClusterLimitHoldsAcrossInstances(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		var in *instance
 		g := newGate(t)
 		for range 3 {
@@ -77,7 +77,7 @@ func TestAClusterLimitHoldsAcrossInstances(t *testing.T) {
 }
 
 func TestAnUnknownKindWaitsForItsHandler(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		in := newInstance(t, tg)
 		known := in.watch("mail")
 		in.enqueue("mail2", "k", "kept")
@@ -91,7 +91,7 @@ func TestAnUnknownKindWaitsForItsHandler(t *testing.T) {
 }
 
 func TestStoppingWaitsForRunningTasksAndThenHandsThemOn(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		patient := newInstance(t, tg, tasks.WithWorkers(1))
 		started, release := patient.hold("k")
 		patient.enqueueMany("k", 2)
@@ -120,7 +120,7 @@ func TestStoppingWaitsForRunningTasksAndThenHandsThemOn(t *testing.T) {
 }
 
 func TestATimeoutAndAPanicAreRetriedAndWriteNothing(t *testing.T) {
-	each(t, func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		hooked, events := hook()
 		in := newInstance(t, tg, hooked)
 		in.client.MustExec(t, createEffects)

@@ -15,6 +15,7 @@ import (
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/reaper"
 	"github.com/sqllock/sqllock/sqldb"
 	"github.com/sqllock/sqllock/txlock"
@@ -42,31 +43,22 @@ func closesNothing(t *testing.T, c target.Client) {
 	require.NoError(t, txlock.Do(bounded(t), c.Handle, "key", func(context.Context, *sql.Tx) error { return nil }))
 }
 
-// runAndExit closes the pool, so that nothing left in the background can reap.
+// runAndExit closes the pool, so that nothing left in the background can reap. The program
+// counts as short however slow the machine is.
 func (p program) runAndExit(t *testing.T, tg target.Target, opts ...sqldb.Option) {
 	c := tg.Connect(t, opts...)
+	store.Of(c.Handle).Options().ShortLife = patience
 	p(t, c)
 	require.NoError(t, c.Close())
 }
 
-// hasTime runs the program, and reports whether it ended before a brief cleanup gives up
-// on a slow database. If not, it makes a cleanup due again.
-func (p program) hasTime(t *testing.T, tg target.Target, c target.Client) bool {
-	start := time.Now()
-	if p.runAndExit(t, tg); time.Since(start) < time.Second {
-		return true
-	}
-	c.MustExec(t, "DELETE FROM sqllock_counters WHERE name = 'reaper'")
-	return false
-}
-
 func (p program) reapsWhenDue(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
 		fill(t, c, "jobs", expired, "dead")
 		p.runAndExit(t, tg, sqldb.WithoutReaper())
 		require.EqualValues(t, 1, count(t, c, "jobs"))
-		await(t, "a program has time to reap", func() bool { return p.hasTime(t, tg, c) })
+		p.runAndExit(t, tg)
 		require.Zero(t, count(t, c, "jobs"))
 
 		fill(t, c, "jobs", expired, "dead")
@@ -96,10 +88,7 @@ func TestShortProgramsShareABacklog(t *testing.T) {
 		fill(t, c, "jobs", expired, target.Numbered("%d", many)...)
 		c.MustExec(t, "CREATE TRIGGER slow AFTER DELETE ON sqllock_jobs BEGIN SELECT slow_batch(); END")
 		for left := int64(many); left > 0; {
-			await(t, "a program has time to reap", func() bool {
-				left = count(t, c, "jobs")
-				return program(closesGuard).hasTime(t, tg, c)
-			})
+			program(closesGuard).runAndExit(t, tg)
 			left = max(left-512, 0)
 			require.Equal(t, left, count(t, c, "jobs"))
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dialect"
@@ -31,7 +32,7 @@ func TestUpBehindAnOpenTransactionLetsOthersThrough(t *testing.T) {
 
 		migrator, migrated := tg.ForQueries().Connect(t), make(chan error, 1)
 		go func() { migrated <- migrations.Up(ctx, migrator.Handle) }()
-		await(t, "Up waits for the table", func() bool { return c.Int(t, waiting) > 0 })
+		await.Until(t, "Up waits for the table", func() bool { return c.Int(t, waiting) > 0 })
 		_, err = c.ExecContext(ctx, write)
 		require.NoError(t, err)
 

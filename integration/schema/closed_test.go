@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -73,7 +74,7 @@ func TestStalledWorkEndsWithThePool(t *testing.T) {
 					require.NoError(t, err)
 					handle, closePool := open(t, tg)
 					w.start(t, handle, tx)
-					await(t, "the work waits for the table", func() bool {
+					await.Until(t, "the work waits for the table", func() bool {
 						return c.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") > 0
 					})
 

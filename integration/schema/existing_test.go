@@ -11,7 +11,7 @@ import (
 )
 
 func TestUpMendsAPartialRestore(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		ctx, c := bounded(t), tg.ForQueries().Connect(t)
 		losses := map[dialect.Dialect][]string{
 			dialect.Postgres: {"DROP FUNCTION sqllock_wait_anchor, sqllock_wait_advisory", "DROP FUNCTION sqllock_try_fence, sqllock_take_fence", "DROP INDEX sqllock_requests_unsettled"},

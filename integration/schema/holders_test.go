@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sqllock/sqllock/fence"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -44,7 +45,7 @@ func TestReaperPassesOverRowsInUse(t *testing.T) {
 		if tg.Strategy == "forupdate" {
 			left["anchors"]++
 		}
-		await(t, "the rows around the key are reaped", func() bool {
+		await.Until(t, "the rows around the key are reaped", func() bool {
 			_, err := reaper.Once(ctx, c.Handle)
 			require.NoError(t, err)
 			return count(t, c, "fences") <= 1 && count(t, c, "locks") > 0
@@ -111,7 +112,7 @@ func TestAggressiveReaper(t *testing.T) {
 }
 
 func TestTokensRiseAcrossReaping(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
 		// Ahead of the clock, so that a counter that started again would show.
 		c.MustExec(t, "INSERT INTO sqllock_counters VALUES ('token', ?)", later)
@@ -123,7 +124,7 @@ func TestTokensRiseAcrossReaping(t *testing.T) {
 			if tg.Strategy == "forupdate" {
 				c.MustExec(t, "UPDATE sqllock_anchors SET expire_time = 1")
 			}
-			await(t, "every row is reaped", func() bool { // a note goes in the background
+			await.Until(t, "every row is reaped", func() bool { // a note goes in the background
 				_, err := reaper.Once(bounded(t), c.Handle)
 				require.NoError(t, err)
 				return count(t, c, "locks") == 0

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sqllock/sqllock/fence"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proc"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dialect"
@@ -27,18 +28,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
-func await(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for ctx := bounded(t); !done(); time.Sleep(20 * time.Millisecond) {
-		require.NoError(t, ctx.Err(), "waiting until %s", what)
-	}
-}
+func bounded(t *testing.T) context.Context { return await.Within(t, patience) }
 
 // eachEmpty runs fn in parallel on a database without tables, for each pair.
 func eachEmpty(t *testing.T, pairs []target.Pair, fn func(*testing.T, target.Target)) {

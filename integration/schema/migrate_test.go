@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -20,7 +21,7 @@ import (
 )
 
 func TestDownThenUp(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		ctx, c := bounded(t), tg.Connect(t)
 		before := token(t, tg)
 		for range 2 {
@@ -100,7 +101,7 @@ func TestPostgresDrivers(t *testing.T) {
 }
 
 func TestNewerSchemaIsAccepted(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		ctx, c := bounded(t), tg.ForQueries().Connect(t)
 		c.MustExec(t, "UPDATE sqllock_migrations SET version = 1000")
 		c.MustExec(t, "ALTER TABLE sqllock_locks ADD COLUMN later INTEGER")
@@ -176,15 +177,15 @@ func TestUpWaitsForTheLastStatementOfAKilledDown(t *testing.T) {
 		running := func(pattern string) bool {
 			return c.Int(t, "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND id <> CONNECTION_ID() AND info LIKE ?", pattern) > 0
 		}
-		await(t, "the DROP to wait", func() bool { return running("DROP TABLE%") })
+		await.Until(t, "the DROP to wait", func() bool { return running("DROP TABLE%") })
 		network.Drop()
 		kill()
 		require.Error(t, <-down)
 
 		go func() { up <- migrations.Up(bounded(t), c.Handle) }()
-		await(t, "Up to wait for the lock", func() bool { return running("%GET_LOCK%") })
+		await.Until(t, "Up to wait for the lock", func() bool { return running("%GET_LOCK%") })
 		require.NoError(t, reader.Rollback())
-		await(t, "the DROP to end", func() bool { return !running("DROP TABLE%") })
+		await.Until(t, "the DROP to end", func() bool { return !running("DROP TABLE%") })
 		network.Reset()
 		require.NoError(t, <-up)
 		require.Equal(t, whole, tables(t, c))

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/keys"
@@ -29,7 +30,7 @@ func reapInBackground(t *testing.T, c target.Client, interval time.Duration) {
 }
 
 func TestOnceDeletesExpiredRowsAndNoOthers(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
 		dead, live := map[string]int64{}, map[string]int64{}
 		for _, table := range []string{"locks", "fences", "anchors", "jobs", "runs", "schedulers", "tasks"} {
@@ -72,7 +73,7 @@ func TestOnceDeletesExpiredRowsAndNoOthers(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, hooked, deleted)
 		if c.Dialect == dialect.Postgres { // any snapshot, even autovacuum's, puts fences off
-			await(t, "the fences are reaped", func() bool {
+			await.Until(t, "the fences are reaped", func() bool {
 				_, err := reaper.Once(bounded(t), handle)
 				require.NoError(t, err)
 				return hooked["sqllock_fences"] >= dead["sqllock_fences"]
@@ -95,7 +96,7 @@ func TestReaperIsOnByDefault(t *testing.T) {
 		c := tg.ForQueries().Connect(t)
 		fill(t, c, "locks", expired, "dead")
 		tg.Connect(t).Locker(t)
-		await(t, "the row is reaped", func() bool { return count(t, c, "locks") == 0 })
+		await.Until(t, "the row is reaped", func() bool { return count(t, c, "locks") == 0 })
 	})
 }
 
@@ -105,12 +106,12 @@ func TestGuardAloneStartsTheReaper(t *testing.T) {
 		fill(t, c, "fences", expired, "dead")
 		l := target.Client{Driver: memory.New()}.Locker(t)
 		require.NoError(t, l.Do(bounded(t), "key", func(ctx context.Context) error { return guard(ctx, c) }))
-		await(t, "the row is reaped", func() bool { return count(t, c, "fences") == 1 })
+		await.Until(t, "the row is reaped", func() bool { return count(t, c, "fences") == 1 })
 	})
 }
 
 func TestWithoutReaperThenRun(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t, sqldb.WithoutReaper())
 		fill(t, c, "locks", expired, "dead")
 		c.Locker(t)
@@ -119,14 +120,14 @@ func TestWithoutReaperThenRun(t *testing.T) {
 
 		require.Error(t, reaper.Run(t.Context(), c.Handle, 0))
 		reapInBackground(t, c, 50*time.Millisecond)
-		await(t, "the row is reaped", func() bool { return count(t, c, "locks") == 0 })
+		await.Until(t, "the row is reaped", func() bool { return count(t, c, "locks") == 0 })
 		fill(t, c, "locks", expired, "dead")
-		await(t, "a later pass", func() bool { return count(t, c, "locks") == 0 })
+		await.Until(t, "a later pass", func() bool { return count(t, c, "locks") == 0 })
 	})
 }
 
 func TestOneInstanceAtATime(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
 		fill(t, c, "locks", expired, target.Numbered("%d", many)...)
 		// A reaper that stalls loses its turn, but not before this.
@@ -141,7 +142,7 @@ func TestOneInstanceAtATime(t *testing.T) {
 				time.Sleep(100 * time.Millisecond) // gives the others their chance
 			})), 10*time.Millisecond)
 		}
-		await(t, "the rows are reaped", func() bool { return total.Load() == many })
+		await.Until(t, "the rows are reaped", func() bool { return total.Load() == many })
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/sqllock/sqllock/admin"
 	"github.com/sqllock/sqllock/election"
 	"github.com/sqllock/sqllock/idempotency"
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -53,7 +54,7 @@ func TestEveryFeatureInASchema(t *testing.T) {
 			require.NoError(t, holder.Locker(t).Do(ctx, tg.Strategy, func(held context.Context) error {
 				// This is long enough to wait in the server, through a function.
 				require.ErrorIs(t, waiter.Do(ctx, tg.Strategy, target.Nothing, lock.WithWait(500*time.Millisecond)), lock.ErrBusy)
-				await(t, "the holder is listed", func() bool {
+				await.Until(t, "the holder is listed", func() bool {
 					locks, err := admin.Locks(ctx, c.Handle)
 					require.NoError(t, err)
 					return len(locks) > 0

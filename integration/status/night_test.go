@@ -28,7 +28,7 @@ import (
 )
 
 func TestAnOldConfirmationSparesALaterAttempt(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, s := newApp(t, tg, ""), newSite(t, tg, dashboard.Write)
 		a.lose(t, "order 17")
 		require.Regexp(t, `order 17 \w+ timed out \? Unknown .* in 29d 23h`, text(s.get(t, "requests")))
@@ -67,7 +67,7 @@ func TestAnOldConfirmationSparesALaterAttempt(t *testing.T) {
 }
 
 func TestARunThatWasAskedForIsNotAskedForAgain(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, s := newApp(t, tg, ""), newSite(t, tg, dashboard.Write)
 		require.NoError(t, a.cron.Add("report", yearly, func(context.Context, scheduler.Run) error { return nil }))
 		require.NoError(t, a.cron.Pause(t.Context(), "report"))
@@ -94,7 +94,7 @@ func background(t *testing.T, run func(context.Context) error) (stop func()) {
 }
 
 func TestThePageSaysWhoCanServe(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, s := newApp(t, tg, "shop"), newSite(t, tg, dashboard.Read)
 		require.NoError(t, a.cron.Handle("digest", func(context.Context, scheduler.Run) error { return nil }))
 		require.NoError(t, a.queue.Handle("mail", func(context.Context, tasks.Task) error { return nil }))
@@ -195,7 +195,7 @@ func TestNoFalseAllClear(t *testing.T) {
 }
 
 func TestAnOperatorFindsTheCause(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, s := newApp(t, tg, ""), newSite(t, tg, dashboard.Read)
 		a.insert(t, jobColumns, 1, func(int) []any { return a.jobRow("Überweisung", "CRON_TZ=Asia/Tokyo 30 8 * * 1", time.Now()) })
 		require.Regexp(t, `Mon \d+-\d+-\d+ 08:30:00 JST`, text(s.get(t, "jobs?q=%C3%BCber")))

@@ -23,7 +23,7 @@ import (
 )
 
 func TestScreensAndActions(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, s := newApp(t, tg, "").stock(t), newSite(t, tg, dashboard.Write)
 		require.NoError(t, a.cron.Schedule(t.Context(), scheduler.Entry{Name: "healthy", Kind: "mail", Spec: yearly, Arg: secret}))
 		overview := text(s.get(t, ""))
@@ -138,7 +138,7 @@ func TestLocksOfEveryStrategy(t *testing.T) {
 }
 
 func TestPagesReachEveryRowOnce(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, s := newApp(t, tg, "shop"), newSite(t, tg, dashboard.Read)
 		names, now := target.Numbered("k%03d", 120), time.Now().Truncate(time.Second)
 		a.insert(t, lockColumns, 120, func(i int) []any { return a.lockRow(keys.Encode("shop", names[i]), time.Duration(i)*time.Minute) })

@@ -17,7 +17,7 @@ import (
 )
 
 func TestDoRollsBackOnErrorAndPanic(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		eachHost(t, a, twoDos, func(t *testing.T, run runner) {
 			ctx, calls := await.Bounded(t), 0
@@ -41,7 +41,7 @@ func TestDoRollsBackOnErrorAndPanic(t *testing.T) {
 }
 
 func TestFenceDoNeedsALiveLease(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		require.Error(t, fence.Do(await.Bounded(t), a.Handle, debit))
 		lease := a.acquire(t, key)
@@ -139,7 +139,7 @@ func TestDoLosesNoDebitAtAnyIsolation(t *testing.T) {
 }
 
 func TestTxlockDoJoinsOurTransaction(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		eachHost(t, a, hosts, func(t *testing.T, run runner) {
 			requireJoins(t, a, run, func(ctx context.Context, fn txFunc) error { return txlock.Do(ctx, a.Handle, key, fn) })
@@ -148,7 +148,7 @@ func TestTxlockDoJoinsOurTransaction(t *testing.T) {
 }
 
 func TestAJoinedDoThatIsCancelledSaysSo(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		db := tg.ForQueries().Connect(t).Handle
 		ctx, cancel := context.WithCancel(await.Bounded(t))
 		defer cancel()
@@ -167,7 +167,7 @@ func TestAJoinedDoThatIsCancelledSaysSo(t *testing.T) {
 }
 
 func TestFenceDoJoinsOurTransaction(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		eachHost(t, a, hosts, func(t *testing.T, run runner) {
 			requireJoins(t, a, run, func(ctx context.Context, fn txFunc) error {
@@ -210,7 +210,7 @@ func requireJoins(t *testing.T, a app, outer, inner runner) {
 }
 
 func TestJoiningNeedsNoSecondConnection(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		a.SetMaxOpenConns(1)
 		eachHost(t, a, []host{txlockDo, doTx, txMiddleware}, func(t *testing.T, run runner) {

@@ -85,7 +85,7 @@ func TestLeaseIsKeptUntilTheTransactionEnds(t *testing.T) {
 }
 
 func TestKeptLeaseIsReleasedAfterAPanic(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, other := withTables(t, tg), newApp(t, tg)
 		eachHost(t, a, []host{txlockDo, fenceDo, doTx, txMiddleware}, func(t *testing.T, run runner) {
 			require.Panics(t, func() {

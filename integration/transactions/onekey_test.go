@@ -61,7 +61,7 @@ func (a app) awaitWaiter(t *testing.T, key string) {
 
 // The holder of the lease reads before its transaction, so the guard alone does not save it.
 func TestIncrementsUnderBothKindsAllCount(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const callers, each = 4, 25
 		a, b := withTables(t, tg), newApp(t, tg)
 		require.NoError(t, a.locked(t, key).Commit()) // on InnoDB, a rollback of a new key's first row can deadlock its waiters
@@ -101,7 +101,7 @@ func TestIncrementsUnderBothKindsAllCount(t *testing.T) {
 }
 
 func TestATxlockWaitsForEveryKindOfLease(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, holder := newApp(t, tg), newApp(t, tg)
 		for key, opts := range leaseKinds {
 			calls := map[string]func(txFunc) error{
@@ -154,7 +154,7 @@ func TestALeaseWaitsForATxlock(t *testing.T) {
 }
 
 func TestTheMarkerThatReadersLeaveIsNoLease(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, ctx := newApp(t, tg), await.Bounded(t)
 		require.NoError(t, a.locker.Do(ctx, key, target.Nothing, lock.Shared()))
 		require.NoError(t, txlock.Do(ctx, a.Handle, key, target.NothingIn))
@@ -164,7 +164,7 @@ func TestTheMarkerThatReadersLeaveIsNoLease(t *testing.T) {
 }
 
 func TestATransactionLeftOpenCostsNoHolderItsLease(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, other := newApp(t, tg), newApp(t, tg)
 		if tg.Kind == target.SQLite {
 			other = deferredApp(t, tg)
@@ -296,7 +296,7 @@ func TestATxlockUnderALeaseOutwaitsALineOfHolders(t *testing.T) {
 }
 
 func TestAHoldersOwnTxlock(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, secondPool := withTables(t, tg), newApp(t, tg)
 		lease := a.acquire(t, key)
 		waiter := await.Go(func() error { return txlock.Do(await.Bounded(t), a.Handle, key, debit) })
@@ -314,7 +314,7 @@ func TestAHoldersOwnTxlock(t *testing.T) {
 }
 
 func TestEveryKindOfLeaseUnderItsOwnTxlock(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, runs := newApp(t, tg), 0
 		for _, opts := range leaseKinds {
 			require.NoError(t, txlock.Do(await.Bounded(t), a.Handle, key, func(ctx context.Context, _ *sql.Tx) error {
@@ -339,7 +339,7 @@ func TestALeaseInAnotherDatabaseIsNotTheCallersOwn(t *testing.T) {
 }
 
 func TestATxlockWhoseCallerHoldsAnotherLeaseGivesUp(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := newApp(t, tg)
 		a.acquire(t, "theirs")
 		err := a.locker.Do(await.Bounded(t), "mine", func(ctx context.Context) error { return txlock.Do(ctx, a.Handle, "theirs", target.NothingIn) }, lock.WithTTL(briefTTL))
@@ -350,7 +350,7 @@ func TestATxlockWhoseCallerHoldsAnotherLeaseGivesUp(t *testing.T) {
 }
 
 func TestOnAFullPoolOnlyDoWaitsForALease(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, holder := newApp(t, tg), newApp(t, tg)
 		a.SetMaxOpenConns(1)
 		lease := holder.acquire(t, key)
@@ -371,7 +371,7 @@ func TestOnAFullPoolOnlyDoWaitsForALease(t *testing.T) {
 }
 
 func TestNeitherKindStarvesTheOther(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		crowd, one := newApp(t, tg), newApp(t, tg)
 		require.NoError(t, crowd.locked(t, key).Commit())
 		linger := func(context.Context) error { time.Sleep(10 * time.Millisecond); return nil }

@@ -22,7 +22,7 @@ import (
 )
 
 func TestAClientThatHangsUpAndRetriesIsDebitedOnce(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		g := a.idempotency(t)
 		request := func(ctx context.Context, meanwhile func(*sql.Tx)) error {
@@ -44,7 +44,7 @@ func TestAClientThatHangsUpAndRetriesIsDebitedOnce(t *testing.T) {
 }
 
 func TestCallsThatJoinFailAfterARollbackAndGoOnAfterACommit(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		g := a.idempotency(t)
 		q, err := tasks.New(a.Handle, a.locker)

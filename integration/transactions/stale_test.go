@@ -91,7 +91,7 @@ func eachLockCall(t *testing.T, a app, fn func(t *testing.T, call lockCall, key 
 }
 
 func TestSnapshotThatMissesACommitIsStale(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := snapshotApp(t, tg)
 		eachLockCall(t, a, func(t *testing.T, call lockCall, key string) {
 			tx := a.snapshot(t)

@@ -21,7 +21,7 @@ import (
 )
 
 func TestTxlockLosesNoDebit(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const callers, rounds = 6, 5
 		observer := withTables(t, tg)
 		apps := []app{observer, newApp(t, tg)}
@@ -38,7 +38,7 @@ func TestTxlockLosesNoDebit(t *testing.T) {
 }
 
 func TestEveryTxlockCallWorksOnAPoolOfOne(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		// The handle is new, and through PgBouncer it has pgx's default of prepared statements.
 		a := newAppOn(t, tg.Kind, tg.Connect(t))
 		a.SetMaxOpenConns(1)
@@ -54,7 +54,7 @@ func TestEveryTxlockCallWorksOnAPoolOfOne(t *testing.T) {
 }
 
 func TestTxlockLastsUntilTheTransactionEnds(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		// The first rollback also removes the fence row that the waiter is blocked on.
 		for _, step := range []struct {
@@ -134,7 +134,7 @@ func TestTryHoldsWhatItGets(t *testing.T) {
 }
 
 func TestTxlockKeysAreBytes(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		a, ctx := newApp(t, tg), await.Bounded(t)
 		tx := a.begin(t, sql.LevelDefault)
 		for _, bad := range []string{"", strings.Repeat("k", 1025)} {
@@ -244,7 +244,7 @@ func TestGuardNeverEndsALiveTxlock(t *testing.T) {
 }
 
 func TestLockAllInOppositeOrders(t *testing.T) {
-	target.Each(t, target.Databases(), func(t *testing.T, tg target.Target) {
+	target.EachDatabase(t, func(t *testing.T, tg target.Target) {
 		const callers, rounds = 4, 10
 		a, ctx := withTables(t, tg), await.Bounded(t)
 		// LockAll is not run again, so a deadlock would show as an error.

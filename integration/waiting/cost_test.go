@@ -12,7 +12,10 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
+	"github.com/sqllock/sqllock/internal/leases"
+	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/sqldb"
 )
 
 var (
@@ -32,7 +35,7 @@ func TestFairWaitersAreWokenByTheServer(t *testing.T) {
 	target.Each(t, target.Pairs(direct...), func(t *testing.T, tg target.Target) {
 		const n = 4
 		ctx, observer := bounded(t), tg.Connect(t)
-		holder := acquire(t, instance(t, tg), key)
+		holder := target.Acquire(t, instance(t, tg), key)
 		var lockers []*lock.Locker
 		for range n {
 			lockers = append(lockers, instance(t, tg, lock.Fair()))
@@ -52,6 +55,27 @@ func TestAPermitWaiterLooksAtAllSlotsAtOnce(t *testing.T) {
 	target.Each(t, target.Pairs(direct...), func(t *testing.T, tg target.Target) {
 		n := map[bool]int{true: 12, false: 100}[tg.Strategy == "forupdate"] // a connection each
 		require.LessOrEqual(t, permitWaiter(t, tg, n, 2*time.Second), 30.0)
+	})
+}
+
+func TestPassingARowTakesOneRoundTrip(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
+		proxied, network := tg.Proxied(t)
+		ctx := bounded(t)
+		table, err := leases.Open(store.Of(proxied.Connect(t, sqldb.WithoutReaper()).Handle), "test", 1)
+		require.NoError(t, err)
+		defer table.Close(ctx)
+		row, err := table.Take(ctx, key, "first", time.Minute)
+		require.NoError(t, err)
+		pass := func(owner string) (roundTrips int) {
+			before := network.RoundTrips()
+			row, err = row.Pass(ctx, owner)
+			require.NoError(t, err)
+			require.NotNil(t, row)
+			return network.RoundTrips() - before
+		}
+		pass("second") // which prepares the statement
+		require.Equal(t, 1, pass("third"))
 	})
 }
 
@@ -139,14 +163,14 @@ func TestAHolderOfManyKeysStillWakesWaiters(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
 		l, observer := instance(t, tg), tg.Connect(t)
 		for _, name := range manyKeys(6) {
-			acquire(t, l, name)
+			target.Acquire(t, l, name)
 		}
 		await.Until(t, "the idle leases have the signals that are taken in case", func() bool { return observer.Int(t, advisoryLocks) == 4 })
 		require.NoError(t, l.Do(bounded(t), key, func(ctx context.Context) error {
 			_, err := observer.ExecContext(ctx, "SELECT pg_sleep(0.02)") // long enough for a signal
 			return err
 		}))
-		acquire(t, l, key)
+		target.Acquire(t, l, key)
 		await.Until(t, "the key that is taken again has a signal", func() bool { return observer.Int(t, advisoryLocks) == 5 })
 	})
 }

@@ -33,7 +33,7 @@ func TestLeasesThatNobodyWaitsForTakeFewAdvisoryLocks(t *testing.T) {
 	target.Each(t, postgres, func(t *testing.T, tg target.Target) {
 		l, observer := instance(t, tg), tg.Connect(t)
 		for _, name := range manyKeys(200) {
-			acquire(t, l, name)
+			target.Acquire(t, l, name)
 		}
 		await.Until(t, "the first leases have their signals", func() bool { return observer.Int(t, advisoryLocks) >= 4 })
 		require.EqualValues(t, 4, observer.Int(t, advisoryLocks))

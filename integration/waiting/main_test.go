@@ -22,24 +22,13 @@ const key = "k"
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
-	t.Cleanup(cancel)
-	return ctx
-}
+func bounded(t testing.TB) context.Context { return await.Within(t, 3*time.Minute) }
 
 // instance returns a locker on a pool of its own, as one process would have.
 func instance(t testing.TB, tg target.Target, opts ...lock.Option) *lock.Locker {
 	c := tg.Connect(t, sqldb.WithoutReaper())
 	c.SetMaxIdleConns(8)
 	return c.Locker(t, opts...)
-}
-
-func acquire(t testing.TB, l *lock.Locker, key string, opts ...lock.Option) *lock.Lease {
-	t.Helper()
-	lease, err := l.Acquire(bounded(t), key, opts...)
-	require.NoError(t, err)
-	return lease
 }
 
 // together starts n goroutines, and returns a function that waits for them.

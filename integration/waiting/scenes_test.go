@@ -21,7 +21,7 @@ import (
 // bytes that the server sent for each. meanwhile runs for as long as they are being served.
 func crowd(t testing.TB, tg target.Target, n int, kind lock.Option, meanwhile func(context.Context, *lock.Locker)) (bytesEach int) {
 	ctx, observer := bounded(t), tg.ForQueries().Connect(t)
-	holder := acquire(t, instance(t, tg), key)
+	holder := target.Acquire(t, instance(t, tg), key)
 	writer := instance(t, tg)
 	wrote := together(t, 1, func(int) error { return writer.Do(ctx, key, target.Nothing) })
 	awaitTickets(t, observer, 1)
@@ -75,7 +75,7 @@ func permitWaiter(t testing.TB, tg target.Target, n int, d time.Duration) float6
 	holder := instance(t, tg)
 	var last *lock.Lease
 	for range n {
-		last = acquire(t, holder, key, permits)
+		last = target.Acquire(t, holder, key, permits)
 	}
 	proxied, network := tg.Proxied(t)
 	l := instance(t, proxied)

@@ -2,6 +2,7 @@
 package reap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -17,14 +18,12 @@ import (
 // Interval is the default time between cleanups, across all instances.
 const Interval = 30 * time.Second
 
-const (
-	// startDelay keeps the first cleanup out of the way of start-up, and of migrations.
-	startDelay = time.Second
-	// A brief cleanup leaves a backlog to the next one after briefLength, and gives up
-	// on a slow database after briefTimeout.
-	briefLength  = 200 * time.Millisecond
-	briefTimeout = time.Second
-)
+// briefLength is how long a brief cleanup works on a backlog, before it leaves the rest to the next.
+const briefLength = 200 * time.Millisecond
+
+// shortLife is how long a short program lives. The first cleanup waits that long, to stay out of
+// the way of start-up and of migrations, and a brief one gives up on a slow database after it.
+func shortLife(s *store.Store) time.Duration { return cmp.Or(s.Options().ShortLife, time.Second) }
 
 // Use is store.Use, with the handle's reaper running until leave is called. If that
 // is before the reaper's first cleanup, leave makes a brief one.
@@ -34,7 +33,7 @@ func Use(s *store.Store) (leave func(context.Context)) {
 		var looked atomic.Bool
 		if !s.Options().NoReaper {
 			group.Go(func(ctx context.Context) {
-				if pause.For(ctx, startDelay) == nil {
+				if pause.For(ctx, shortLife(s)) == nil {
 					run(ctx, s, Interval, func() { looked.Store(true) })
 				}
 			})
@@ -67,7 +66,7 @@ func brief(ctx context.Context, s *store.Store) {
 	if s.Options().NoReaper {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, briefTimeout)
+	ctx, cancel := context.WithTimeout(ctx, shortLife(s))
 	defer cancel()
 	p := newCleanup(s)
 	p.stopAt = time.Now().Add(briefLength)
@@ -81,7 +80,7 @@ func Soon(s *store.Store) {
 	if s.Options().NoReaper || !s.Due("reaper", Interval) {
 		return
 	}
-	time.AfterFunc(startDelay, func() {
+	time.AfterFunc(shortLife(s), func() {
 		p := newCleanup(s)
 		p.turn.quick = s.Run // a statement on a shared connection is slow to stop
 		if _, _, err := p.ifDue(context.Background(), Interval); !errors.Is(err, driver.ErrUnavailable) {

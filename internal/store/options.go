@@ -23,6 +23,8 @@ type Options struct {
 	OnRerun       hooks.List[Rerun]
 	OnTxlock      hooks.List[TxlockEvent]
 
+	// ShortLife, if set, replaces the reaper's idea of a short program. Tests lengthen it.
+	ShortLife time.Duration
 	// Namespace is that of the client whose handle it is, and the default for its txlocks.
 	Namespace string
 	// OnJob and OnTask, if set, are told of each job, and each kind, that gets a function.

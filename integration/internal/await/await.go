@@ -15,8 +15,11 @@ import (
 const Patience = 25 * time.Second
 
 // Bounded returns the test's context, which ends after Patience.
-func Bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+func Bounded(t testing.TB) context.Context { return Within(t, Patience) }
+
+// Within is Bounded for a test that has more to do.
+func Within(t testing.TB, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)
 	return ctx
 }

@@ -66,6 +66,9 @@ func Each(t *testing.T, pairs []Pair, fn func(*testing.T, Target)) {
 	}
 }
 
+// EachDatabase is Each on every kind of database, for tests that no strategy bears on.
+func EachDatabase(t *testing.T, fn func(*testing.T, Target)) { Each(t, Databases(), fn) }
+
 // Databases is uniquekey on every kind, for tests that no strategy bears on.
 func Databases(kinds ...servers.Kind) []Pair {
 	return slices.DeleteFunc(Pairs(kinds...), func(p Pair) bool { return p.Strategy != "uniquekey" })

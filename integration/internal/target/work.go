@@ -4,6 +4,12 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/lock"
 )
 
 // Nothing is work that does nothing.
@@ -18,4 +24,12 @@ func Numbered(format string, n int) (names []string) {
 		names = append(names, fmt.Sprintf(format, i))
 	}
 	return names
+}
+
+// Acquire waits for key, and fails the test if it does not come.
+func Acquire(t testing.TB, l *lock.Locker, key string, opts ...lock.Option) *lock.Lease {
+	t.Helper()
+	lease, err := l.Acquire(t.Context(), key, append(opts, lock.WithWait(await.Patience))...)
+	require.NoError(t, err)
+	return lease
 }
