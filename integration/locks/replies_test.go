@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -49,6 +50,16 @@ func TestLostReply(t *testing.T) {
 			requireBusy(t, rival, key)
 			require.NoError(t, lease.Release(t.Context()))
 			require.NoError(t, rival.TryDo(t.Context(), key, target.Nothing))
+		})
+
+		parallel(t, "to an acquire after readers", func(t *testing.T, key string) {
+			require.NoError(t, rival.Do(t.Context(), key, target.Nothing, lock.Shared()))
+			c, network := unlucky(t)
+			lost := network.LoseReply(onWire(tg, key))
+			lease := target.Acquire(t, c.Locker(t), key)
+			await.Value(t, lost)
+			requireBusyFor(t, 2*time.Second, rival, key) // past any cleaning up after the first try
+			require.NoError(t, lease.Release(t.Context()))
 		})
 
 		parallel(t, "to a renewal", func(t *testing.T, key string) {

@@ -35,7 +35,7 @@ func (t *Table) Share(ctx context.Context, key, owner string, ttl time.Duration)
 	if err := pastReservation(ctx, func() error { return t.mark(ctx, key, l) }); err != nil {
 		l.forget()
 		t.active.Add(-1)
-		return nil, err
+		return nil, final(err)
 	}
 	return l, nil
 }
@@ -93,21 +93,18 @@ func hasReaders(ctx context.Context, q store.Querier, key string) (found bool, e
 
 // Own takes key for a writer, clearing a marker that no reader stands behind.
 func (t *Table) Own(ctx context.Context, key, owner string, ttl time.Duration) (*Grant, error) {
+	l := &Grant{table: t, key: key, owner: owner, ttl: ttl}
 	for {
-		var l *Grant
-		err := pastReservation(ctx, func() (err error) {
-			l, err = t.Take(ctx, key, owner, ttl)
-			return err
-		})
+		err := pastReservation(ctx, func() error { return t.take(ctx, l) })
 		busy, ok := errors.AsType[Busy](err)
 		switch {
 		case ok && !busy.Live():
 			continue // the row has gone since it was in the way, and may have been a marker
 		case !ok || !busy.Shared():
-			return l, err
+			return l.settle(err)
 		}
 		if cleared, err := t.clearMarker(ctx, busy.Row); !cleared {
-			return nil, cmp.Or[error](err, busy)
+			return l.settle(cmp.Or[error](err, busy))
 		}
 	}
 }

@@ -53,7 +53,7 @@ type Table struct {
 	tasks   *background.Group
 	leave   func(context.Context)
 	draws   batch.Batcher[*int64]
-	takes   batch.Batcher[*taking]
+	takes   batch.Batcher[*Grant]
 	drops   batch.Batcher[*Grant]
 	erases  batch.Batcher[*Grant]
 	checks  batch.Batcher[*Grant]
@@ -71,7 +71,7 @@ func Open(s *store.Store, who string, minimumPool int) (*Table, error) {
 	g := background.New()
 	t := &Table{store: s, tasks: g, leave: reap.Use(s)}
 	t.draws = batch.Batcher[*int64]{Tasks: g, Run: t.drawAll}
-	t.takes = batch.Batcher[*taking]{Tasks: g, Run: t.takeAll, Undo: t.undoTake, Alone: func(*taking) bool { return t.active.Load() <= 1 }}
+	t.takes = batch.Batcher[*Grant]{Tasks: g, Run: t.takeAll, Undo: t.undoTake, Alone: func(*Grant) bool { return t.active.Load() <= 1 }}
 	t.drops = batch.Batcher[*Grant]{Tasks: g, Run: t.dropAll, Alone: func(*Grant) bool { return t.active.Load() <= 1 }}
 	t.erases = batch.Batcher[*Grant]{Tasks: g, Run: t.dropAll}
 	t.checks = batch.Batcher[*Grant]{Tasks: g, Run: t.checkAll}
@@ -97,6 +97,7 @@ type Grant struct {
 	once     bool         // its key is never used again
 	shares   string       // the key that it is a reader of, if any
 	token    atomic.Int64 // drawn with the grant on SQLite
+	unsure   atomic.Bool  // a statement that takes its row was sent, and never answered
 	rider    Rider
 	released atomic.Bool
 }

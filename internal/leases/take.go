@@ -22,28 +22,25 @@ type Busy struct{ Row }
 func (Busy) Error() string { return driver.ErrBusy.Error() }
 func (Busy) Unwrap() error { return driver.ErrBusy }
 
-type taking struct {
-	lease *Grant
-	// unsure means that a statement was sent and never answered.
-	unsure bool
-}
-
 // errLocked sends a call out of its batch: some row in it is locked by a
 // transaction that is in no hurry.
 var errLocked = errors.New("sqllock: a row is locked")
 
 // Take writes the row for key unless a live one is there.
 func (t *Table) Take(ctx context.Context, key, owner string, ttl time.Duration) (*Grant, error) {
-	return t.take(ctx, &Grant{table: t, key: key, owner: owner, ttl: ttl})
+	l := &Grant{table: t, key: key, owner: owner, ttl: ttl}
+	return l.settle(t.take(ctx, l))
 }
 
 // TakeOnce is Take for a key that is never used again. Its row is deleted on
 // release even on InnoDB, so that a search of its range meets no dead rows.
 func (t *Table) TakeOnce(ctx context.Context, key, owner string, ttl time.Duration) (*Grant, error) {
-	return t.take(ctx, &Grant{table: t, key: key, owner: owner, ttl: ttl, once: erase.In(t.store.Dialect())})
+	l := &Grant{table: t, key: key, owner: owner, ttl: ttl, once: erase.In(t.store.Dialect())}
+	return l.settle(t.take(ctx, l))
 }
 
-func (t *Table) take(ctx context.Context, l *Grant) (*Grant, error) {
+// take is one try. The last must be followed by settle.
+func (t *Table) take(ctx context.Context, l *Grant) error {
 	t.active.Add(1)
 	err := l.takeByRider(ctx)
 	if errors.Is(err, errors.ErrUnsupported) {
@@ -51,29 +48,28 @@ func (t *Table) take(ctx context.Context, l *Grant) (*Grant, error) {
 	}
 	if err != nil {
 		t.active.Add(-1)
-		return nil, err
 	}
-	return l, nil
+	return err
 }
 
 func (t *Table) takeRow(ctx context.Context, l *Grant) error {
-	item, err := &taking{lease: l}, errLocked
+	err := errLocked
 	if _, stuck := t.stuck.Load(l.key); !stuck && !t.store.ForTxlock() {
-		err = t.takes.Do(ctx, item)
+		err = t.takes.Do(ctx, l)
 	}
 	if errors.Is(err, errLocked) {
-		err = t.takeAlone(ctx, item)
+		err = t.takeAlone(ctx, l)
 	}
 	return err
 }
 
 // takeAlone keeps a locked row off the connection that renewals depend on, and out of other callers' batches.
-func (t *Table) takeAlone(ctx context.Context, item *taking) error {
-	answers, err := t.write(ctx, t.store.Run, []*taking{item})
+func (t *Table) takeAlone(ctx context.Context, l *Grant) error {
+	answers, err := t.write(ctx, t.store.Run, []*Grant{l})
 	if store.Is(err, store.LockTimeout) {
-		err = t.noteStuck(item.lease.key)
+		err = t.noteStuck(l.key)
 	}
-	return t.settle(item, answers[0], err)
+	return cmp.Or(err, answers[0])
 }
 
 // noteStuck is for a row that stays locked, as a txlock's does. It returns
@@ -87,10 +83,10 @@ func (t *Table) noteStuck(key string) error {
 
 // refuseLive answers the calls whose rows are live, and returns the others. InnoDB would
 // keep those rows locked, and their holders from renewing, while the batch waits for a txlock's.
-func (t *Table) refuseLive(ctx context.Context, calls []*batch.Call[*taking]) (rest []*batch.Call[*taking]) {
+func (t *Table) refuseLive(ctx context.Context, calls []*batch.Call[*Grant]) (rest []*batch.Call[*Grant]) {
 	var keys stmt.Bytes
 	for _, call := range calls {
-		keys = append(keys, call.Item.lease.key)
+		keys = append(keys, call.Item.key)
 	}
 	var rows map[string]Row
 	err := t.store.Vital(ctx, func(c *store.Conn) (err error) {
@@ -98,7 +94,7 @@ func (t *Table) refuseLive(ctx context.Context, calls []*batch.Call[*taking]) (r
 		return err
 	})
 	for _, call := range calls {
-		if row := rows[call.Item.lease.key]; err != nil || row.Live() {
+		if row := rows[call.Item.key]; err != nil || row.Live() {
 			call.Answer(cmp.Or[error](err, Busy{row}))
 		} else {
 			rest = append(rest, call)
@@ -107,7 +103,7 @@ func (t *Table) refuseLive(ctx context.Context, calls []*batch.Call[*taking]) (r
 	return rest
 }
 
-func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
+func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*Grant]) {
 	if len(calls) > 1 && t.store.Dialect().Has(dialect.GapLocks) {
 		calls = t.refuseLive(ctx, calls)
 		if len(calls) == 0 {
@@ -115,11 +111,11 @@ func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 		}
 	}
 	// InnoDB locks rows in the order given, so all batches give one order.
-	slices.SortStableFunc(calls, func(a, b *batch.Call[*taking]) int { return strings.Compare(a.Item.lease.key, b.Item.lease.key) })
-	var now, later []*batch.Call[*taking]
-	var items []*taking
+	slices.SortStableFunc(calls, func(a, b *batch.Call[*Grant]) int { return strings.Compare(a.Item.key, b.Item.key) })
+	var now, later []*batch.Call[*Grant]
+	var items []*Grant
 	for i, call := range calls {
-		if i > 0 && calls[i-1].Item.lease.key == call.Item.lease.key {
+		if i > 0 && calls[i-1].Item.key == call.Item.key {
 			later = append(later, call) // an upsert cannot name a row twice
 		} else {
 			now, items = append(now, call), append(items, call.Item)
@@ -128,17 +124,17 @@ func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 	start := time.Now()
 	answers, err := t.write(ctx, t.store.Vital, items)
 	if len(items) == 1 && time.Since(start) > Reservation && t.store.Dialect().Has(dialect.GapLocks) {
-		_ = t.noteStuck(items[0].lease.key) // it may have outwaited a txlock
+		_ = t.noteStuck(items[0].key) // it may have outwaited a txlock
 	}
 	switch {
 	case !store.Is(err, store.LockTimeout):
 	case len(items) == 1 && t.store.Dialect().Has(dialect.SessionLimits): // a whole second has passed
-		err = t.noteStuck(items[0].lease.key)
+		err = t.noteStuck(items[0].key)
 	default:
 		err = errLocked
 	}
 	for i, call := range now {
-		call.Answer(t.settle(call.Item, answers[i], err))
+		call.Answer(cmp.Or(err, answers[i]))
 	}
 	if len(later) > 0 {
 		t.takeAll(ctx, later)
@@ -146,29 +142,44 @@ func (t *Table) takeAll(ctx context.Context, calls []*batch.Call[*taking]) {
 }
 
 // settle cleans up after a statement that may yet take effect.
-func (t *Table) settle(item *taking, answer, err error) error {
-	err = cmp.Or(err, answer)
-	if err != nil && item.unsure && !errors.Is(err, errLocked) {
-		item.lease.abandon()
+func (l *Grant) settle(err error) (*Grant, error) {
+	switch {
+	case err == nil:
+		return l, nil
+	case l.unsure.Load():
+		l.abandon()
+		return nil, final(err)
+	}
+	return nil, err
+}
+
+// final is for a take whose row is being dropped in the background. That would drop the row
+// of another try by the same owner too, so the error must not be a Busy, which invites one.
+func final(err error) error {
+	if errors.Is(err, driver.ErrBusy) {
+		return driver.ErrBusy
 	}
 	return err
 }
 
-func (t *Table) undoTake(item *taking, err error) {
-	if err == nil || errors.Is(err, errLocked) && item.unsure {
-		item.lease.forget()
+func (t *Table) undoTake(l *Grant, err error) {
+	switch {
+	case err == nil:
+		l.forget()
+	case l.unsure.Load():
+		l.abandon()
 	}
 }
 
-// write returns an answer for each item, unless it fails for all of them.
+// write returns an answer for each lease, unless it fails for all of them.
 // Repeating it is safe: a row that an earlier try wrote is known by its owner.
-func (t *Table) write(ctx context.Context, run store.Runner, items []*taking) ([]error, error) {
-	leases, ttls := make([]*Grant, len(items)), make(stmt.Ints, len(items))
-	for i, item := range items {
-		leases[i], ttls[i] = item.lease, item.lease.ttl.Microseconds()
+func (t *Table) write(ctx context.Context, run store.Runner, leases []*Grant) ([]error, error) {
+	ttls := make(stmt.Ints, len(leases))
+	for i, l := range leases {
+		ttls[i] = l.ttl.Microseconds()
 	}
 	keys, owners := columns(leases)
-	first := append(stmt.Ints{1}, make(stmt.Ints, len(items)-1)...)
+	first := append(stmt.Ints{1}, make(stmt.Ints, len(leases)-1)...)
 
 	var rows map[string]Row
 	var all bool
@@ -177,7 +188,7 @@ func (t *Table) write(ctx context.Context, run store.Runner, items []*taking) ([
 		if err != nil {
 			return err
 		}
-		all = r.Rows == int64(len(items))
+		all = r.Rows == int64(len(leases))
 		if t.store.Dialect().Has(dialect.InsertID) {
 			all = r.ID == 1
 		}
@@ -197,14 +208,14 @@ func (t *Table) write(ctx context.Context, run store.Runner, items []*taking) ([
 			}
 		}
 		if store.Is(err, store.Broken) {
-			for _, item := range items {
-				item.unsure = true
+			for _, l := range leases {
+				l.unsure.Store(true)
 			}
 		}
 		return err
 	})
 
-	answers := make([]error, len(items))
+	answers := make([]error, len(leases))
 	for i, l := range leases {
 		if row := rows[l.key]; !all && !row.heldBy(l) {
 			answers[i] = Busy{row}
