@@ -205,8 +205,12 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 		if i > 0 {
 			t.allowance -= time.Since(asked)
 		}
-		// A txlock that one holder keeps waiting for a TTL takes that for a circle.
-		t.allowance = max(min(t.allowance, cmp.Or(key.TTL, held.DefaultTTL)/2), 0)
+		// A txlock that one holder keeps waiting for a TTL takes that for a circle. Only a
+		// call that would otherwise starve, as its allowance has stopped growing, risks that.
+		if s.allowance < held.DefaultTTL {
+			t.allowance = min(t.allowance, cmp.Or(key.TTL, held.DefaultTTL)/2)
+		}
+		t.allowance = max(t.allowance, 0)
 	}
 	return nil
 }
