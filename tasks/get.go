@@ -60,21 +60,39 @@ func (q *Queue) getAll(ctx context.Context, plain queue, wanted []string) (found
 	return slices.CompactFunc(found, func(a, b Info) bool { return a.Key == b.Key }), err
 }
 
-// get looks twice at an ordered key that seems to be at rest, as an exchange may have moved
-// its request from the line to the row between the readings of the two.
+// get describes the wanted keys. Those that the first reading may have got wrong are read again:
+//
+//   - An ordered key that seems to be at rest, as an exchange may have moved its request from
+//     the line to the row between the readings of the two.
+//   - A key whose requests were crowded out by those of another. It is read by itself.
 func (v *view) get(ctx context.Context, wanted []string) ([]Info, error) {
 	var rows []string
 	for _, key := range wanted {
 		rows = append(rows, v.queue.row(key))
 	}
 	found, err := v.describe(ctx, rows)
-	if err != nil || !v.queue.ordered {
-		return found, err
+	if err != nil {
+		return nil, err
 	}
-	atRest := func(row string) bool { return v.states[row].phase() == resting }
-	found = slices.DeleteFunc(found, func(i Info) bool { return atRest(v.queue.row(i.Key)) })
-	again, err := v.describe(ctx, slices.DeleteFunc(rows, func(row string) bool { return !atRest(row) }))
-	return append(found, again...), err
+	var atRest []string
+	var readings [][]string
+	for _, row := range rows {
+		switch {
+		case v.partial[row] && len(rows) > 1:
+			readings = append(readings, []string{row})
+		case v.queue.ordered && v.states[row].phase() == resting:
+			atRest = append(atRest, row)
+		}
+	}
+	for _, rows := range append(readings, atRest) {
+		again, err := v.describe(ctx, rows)
+		if err != nil {
+			return nil, err
+		}
+		found = slices.DeleteFunc(found, func(i Info) bool { return v.states[v.queue.row(i.Key)] != nil })
+		found = append(found, again...)
+	}
+	return found, nil
 }
 
 // MaxSearch is how many keys Search looks through for a part of one.
