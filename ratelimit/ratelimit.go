@@ -83,7 +83,8 @@ func New(db *sqldb.DB, name string, n int, per time.Duration, opts ...Option) (*
 }
 
 // Allow decides on one call. A key that has been idle is allowed a burst of n, and its
-// allowance comes back evenly over the period. A refused call uses up nothing.
+// allowance comes back evenly over the period. A refused call uses up nothing. An empty
+// key gets lock.ErrInvalidKey.
 //
 // If the database cannot be reached, Allow returns an error, and the caller chooses what to do.
 // Calls in one process share their statements.

@@ -69,11 +69,20 @@ func run(path, address string) error {
 	}
 	fmt.Printf("serving on http://%s/\n", listener.Addr())
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second}
+	served := make(chan error, 1)
 	go func() {
 		defer stop()
-		log.Print(server.Serve(listener))
+		served <- server.Serve(listener)
 	}()
 
-	// At SIGTERM, Run waits for the jobs and tasks in progress, and Shutdown for the requests.
-	return errors.Join(client.Run(ctx), server.Shutdown(context.Background()))
+	// At SIGTERM, Run waits up to 30 s for jobs and tasks, while the server still answers.
+	// Shutdown then waits up to 10 s for requests.
+	err = client.Run(ctx)
+	draining, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	err = errors.Join(err, server.Shutdown(draining))
+	if failure := <-served; !errors.Is(failure, http.ErrServerClosed) {
+		return errors.Join(failure, err)
+	}
+	return err
 }
