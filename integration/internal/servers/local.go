@@ -14,7 +14,7 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/child"
 )
 
-// StockEnv, if set, leaves the shared servers with the settings that they ship with, for benchmarks.
+// StockEnv is set by benchmarks, to leave the shared servers with the settings that they ship with.
 const StockEnv = "SQLLOCK_TEST_STOCK"
 
 // adminPassword is the superuser's password on local servers.
