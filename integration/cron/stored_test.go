@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -137,13 +138,17 @@ func TestStoredScheduleChanges(t *testing.T) {
 		operator.store("j", "k", spec, "old")
 		require.Equal(t, tick, operator.jobs()[0].Next, "storing it again cost it a tick")
 
-		changed := time.Now().Truncate(time.Second)
-		operator.store("j", "k", everySecond, "new")
+		// A tick of the new spec that came during the change would take the old one's place.
+		inHalfAnHour := time.Now().UTC().Add(30 * time.Minute).Minute()
+		operator.store("j", "k", fmt.Sprintf("%d * * * *", inHalfAnHour), "new")
 		runs := worker.handle("k")
 		worker.start()
 		run := await.Value(t, runs)
 		require.Equal(t, "new", run.Arg)
 		require.Equal(t, tick, run.Tick, "the old spec's overdue tick")
+
+		changed := time.Now().Truncate(time.Second)
+		operator.store("j", "k", everySecond, "new")
 		require.True(t, await.Value(t, runs).Tick.After(changed))
 
 		operator.store("j", "k", rarely, "new")
