@@ -70,9 +70,10 @@ func (a *attempt) takeBeside(key string) (*use, error) {
 func (a *attempt) wants(encoded []string) []held.Want {
 	l, c := a.locker, *a.config
 	c.hooks, c.maxHold = hooks.List[Event]{}, 0 // those are for the call that enters it
+	_, stored := l.client.(held.RowStore)
 	wants := make([]held.Want, len(encoded))
 	for i, name := range encoded {
-		wants[i] = held.Want{Name: name, Exclusive: a.mode() == exclusive, Locker: l}
+		wants[i] = held.Want{Name: name, Exclusive: a.mode() == exclusive, Stored: stored, Locker: l}
 		wants[i].Take = func(ctx context.Context, limit time.Duration) (held.Key, error) {
 			return l.takeAhead(ctx, c, name, limit)
 		}

@@ -3,10 +3,12 @@ package transactions
 import (
 	"context"
 	"database/sql"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/integration/internal/await"
@@ -41,5 +43,38 @@ func TestATransactionGetsTwoKeysWhoseQueuesOutlastHalfATTL(t *testing.T) {
 		require.NoError(t, txlock.Do(ctx, a.Handle, key, func(ctx context.Context, _ *sql.Tx) error {
 			return a.locker.Do(ctx, "a", func(ctx context.Context) error { return a.locker.Do(ctx, "b", target.Nothing, ttl) }, ttl)
 		}))
+	})
+}
+
+// On uniquekey the txlock itself waits for the writer.
+func TestAReaderInsideATxlockOnItsKeyOutwaitsAWriter(t *testing.T) {
+	pairs := slices.DeleteFunc(target.Pairs(servers.Postgres, servers.MySQL), func(p target.Pair) bool { return p.Strategy == "uniquekey" })
+	target.Each(t, pairs, func(t *testing.T, tg target.Target) {
+		a, rival := withTables(t, tg), newApp(t, tg)
+		ctx, writer := await.Bounded(t), rival.acquire(t, key)
+		runs, lost := 0, make(chan struct{})
+		result := await.Go(func() error {
+			return txlock.Do(ctx, a.Handle, key, func(ctx context.Context, tx *sql.Tx) error {
+				runs++
+				if runs == 1 {
+					defer close(lost)
+				}
+				return a.locker.Do(ctx, key, func(ctx context.Context) error {
+					other, err := rival.BeginTx(ctx, nil)
+					if err != nil {
+						return err
+					}
+					defer other.Rollback()
+					assert.ErrorIs(t, txlock.TryLock(t.Context(), rival.Handle, other, key), lock.ErrBusy)
+					return debit(ctx, tx)
+				}, lock.Shared())
+			})
+		})
+		await.Value(t, lost)
+		require.NoError(t, pause.For(ctx, time.Second)) // the writer's work
+		require.NoError(t, writer.Release(ctx))
+		require.NoError(t, await.Value(t, result))
+		require.Equal(t, 2, runs)
+		a.requireDebits(t, 1)
 	})
 }

@@ -54,7 +54,9 @@ type Transaction interface {
 type Want struct {
 	Name      string
 	Exclusive bool
-	Locker    Taker
+	// Stored means that it is a row, which a txlock on its key also locks.
+	Stored bool
+	Locker Taker
 	// Take gets it for the transaction of ctx, which has yet to begin, and keeps it
 	// until that ends. It returns driver.ErrBusy after limit.
 	Take func(ctx context.Context, limit time.Duration) (Key, error)

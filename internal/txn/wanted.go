@@ -146,7 +146,7 @@ func (t *Tx) hasGivenUp(keys []held.Key) bool {
 
 func (t *Tx) leavesOut(name string) bool { return t.avoided[name] || slices.Contains(t.overdue, name) }
 
-// handOn returns the keys that the next run is to begin with. A reader or a permit
+// handOn returns the keys that the next run is to begin with. A stored reader or permit
 // comes under a txlock on its key, and would refuse one that came after it.
 func (t *Tx) handOn() wanted {
 	t.mu.Lock()
@@ -154,7 +154,7 @@ func (t *Tx) handOn() wanted {
 	next := t.asked.filter(func(name string) bool { return !t.leavesOut(name) })
 	rows := slices.Concat(t.series.Keys, keysOf(next.rows))
 	next.leases = slices.DeleteFunc(next.leases, func(l held.Want) bool {
-		return !l.Exclusive && slices.ContainsFunc(rows, func(k held.Key) bool { return !k.Leased() && k.Name == l.Name })
+		return l.Stored && !l.Exclusive && slices.ContainsFunc(rows, func(k held.Key) bool { return !k.Leased() && k.Name == l.Name })
 	})
 	return next
 }
