@@ -31,6 +31,10 @@ var (
 	isolations  = []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable}
 )
 
+// nestingPoolSize has room for all of a worker's tangles under forupdate. That strategy takes a
+// connection for each lock, and refuses callers that have them all and wait for more.
+const nestingPoolSize = 32
+
 // TestTangles runs them on pools of 4, and through a pooler that has fewer server
 // connections than those pools together. Until a fault is injected, no call may fail.
 func TestTangles(t *testing.T) {
@@ -42,13 +46,16 @@ func TestTangles(t *testing.T) {
 	for _, pair := range pairs {
 		t.Run(pair.String(), func(t *testing.T) {
 			takeSlot(t)
-			tg := target.New(t, pair)
+			tg, size := target.New(t, pair), smallPoolSize
+			if pair.Strategy == "forupdate" {
+				size = nestingPoolSize
+			}
 			if pair.Kind == servers.PgBouncer {
 				pooler := servers.StartPgBouncer(t, servers.Shared(t, servers.Postgres))
-				pooler.LimitServerConnections(3 * smallPoolSize)
+				pooler.LimitServerConnections(3 * size)
 				tg.Server = tg.Server.Via(pooler.Addr)
 			}
-			c := newCell(t, tg, *seed, spec{Workloads: tangles, SmallPool: true, Hold: 10 * time.Millisecond, Rest: time.Second})
+			c := newCell(t, tg, *seed, spec{Workloads: tangles, SmallPool: true, PoolSize: size, Hold: 10 * time.Millisecond, Rest: time.Second})
 			w := &world{t: t, cells: []*cell{c}}
 			defer w.check(0)
 			for range rounds {

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -41,6 +42,7 @@ type spec struct {
 	URL, Strategy string
 	Drivers       []string // for the members in turn, in place of the target's strategy
 	Workloads     []string
+	PoolSize      int           // of a small pool, if not smallPoolSize
 	Hold, Rest    time.Duration // the longest time under a lock, and between operations
 	Seed          uint64
 	Unguarded     bool
@@ -111,7 +113,7 @@ func workerProcess(args []string) (err error) {
 	}
 	size := poolSize
 	if w.SmallPool {
-		size = smallPoolSize
+		size = cmp.Or(w.PoolSize, smallPoolSize)
 	}
 	w.db.SetMaxOpenConns(size)
 	w.db.SetMaxIdleConns(size)
