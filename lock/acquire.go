@@ -78,6 +78,7 @@ func (a *attempt) run(ctx, waiting context.Context) error {
 	}
 	if tx != nil { // no wait outlasts the rollback
 		defer context.AfterFunc(tx.RolledBack(), func() { a.cancel(context.Cause(tx.RolledBack())) })()
+		a.held = tx.Grants()
 	}
 
 	l.mu.Lock()

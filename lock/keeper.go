@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/lock/driver"
 )
 
 // A keeper is one transaction's locks on one locker. The locker's mutex guards it.
@@ -17,24 +18,43 @@ type keeper struct {
 	owner  *Lease                   // of the kept uses; it is never given to a caller
 	kept   map[string]*use          // by key
 	asking map[string]chan struct{} // closed when the call that is taking the key is over
-	newest *hold                    // of those that it has from the driver
+	newest map[time.Duration]*hold  // of each TTL; holds of one TTL can share a connection
 	ending bool
 }
 
-// keep is called with the mutex held, as are forget and loseUsers.
+// keep is called with the mutex held, as are forget, companion and loseUsers.
 func (k *keeper) keep(u *use) {
 	k.kept[u.key] = u
 	if u.outer == nil {
-		k.newest = u.hold
+		k.newest[u.ttl] = u.hold
 	}
 }
 
 func (k *keeper) forget(u *use) {
 	delete(k.kept, u.key)
-	k.newest = nil
+	clear(k.newest)
 	for _, other := range k.kept {
 		k.keep(other)
 	}
+}
+
+// companion returns a grant whose connection a new one of that TTL may share, or nil.
+func (k *keeper) companion(ttl time.Duration) driver.Grant {
+	if h := k.newest[ttl]; h != nil && !k.ending {
+		return h.grant
+	}
+	return nil
+}
+
+func (k *keeper) Grants() (grants []driver.Grant) {
+	k.locker.mu.Lock()
+	defer k.locker.mu.Unlock()
+	for ttl := range k.newest {
+		if g := k.companion(ttl); g != nil {
+			grants = append(grants, g)
+		}
+	}
+	return grants
 }
 
 var (

@@ -108,7 +108,8 @@ func (a *attempt) findKeeper(tx held.Transaction) {
 	l := a.locker
 	k := l.keepers[tx]
 	if k == nil {
-		k = &keeper{locker: l, tx: tx, owner: &Lease{locker: l}, kept: map[string]*use{}, asking: map[string]chan struct{}{}}
+		k = &keeper{locker: l, tx: tx, owner: &Lease{locker: l}, kept: map[string]*use{},
+			asking: map[string]chan struct{}{}, newest: map[time.Duration]*hold{}}
 		if tx.Enlist(k) {
 			l.keepers[tx] = k
 		} else {
@@ -116,11 +117,8 @@ func (a *attempt) findKeeper(tx held.Transaction) {
 		}
 	}
 	a.keeper, a.lease.keeper = k, k
-	if k.newest != nil && !k.ending {
-		a.held = append(a.held, k.newest.grant)
-		if a.keeps() {
-			a.with = k.newest.grant
-		}
+	if with := k.companion(a.config.ttl); with != nil && a.keeps() {
+		a.with = with
 	}
 }
 
@@ -192,10 +190,7 @@ func (a *attempt) stopKeeping(u *use) []*hold {
 	k := a.keeper
 	k.forget(u)
 	if a.last == nil {
-		a.with = nil
-		if k.newest != nil {
-			a.with = k.newest.grant
-		}
+		a.with = k.companion(a.config.ttl)
 	}
 	return dropAll([]*use{u})
 }

@@ -31,8 +31,8 @@ var (
 	isolations  = []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable}
 )
 
-// nestingPoolSize has room for all of a worker's tangles under forupdate. That strategy takes a
-// connection for each lock, and refuses callers that have them all and wait for more.
+// nestingPoolSize has room for all of a worker's tangles under forupdate. Some run inside a
+// lease, which takes a connection, and are refused if such leases have them all and wait for more.
 const nestingPoolSize = 32
 
 // TestTangles runs them on pools of 4, and through a pooler that has fewer server

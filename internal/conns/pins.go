@@ -15,6 +15,10 @@ import (
 // defaultPins is for a pool without a limit, so that locks cannot use up the server's connections.
 const defaultPins = 64
 
+// ErrCircle refuses a claim whose holder waits for others that wait for it. They could go
+// on if it gave up its pins.
+var ErrCircle = fmt.Errorf("%w", driver.ErrUnsupported)
+
 // Pins limits the connections in whose sessions locks live. Set Usage before the first call.
 type Pins struct {
 	// Usage is that of the application's pool, by whose size the limit goes.
@@ -99,8 +103,12 @@ func (p *Pins) Claim(ctx context.Context, c Claim) (*Pin, error) {
 	defer block(-1)
 	limit := p.limit()
 	if len(c.Held) > 0 && p.allBlocked() {
+		cause := ErrCircle
+		if p.allAmong(c.Held) {
+			cause = driver.ErrUnsupported
+		}
 		return nil, fmt.Errorf("%w: all %d connections that locks may take are held by callers waiting for one more; "+
-			"nested locks need a pool of at least %d, or use uniquekey", driver.ErrUnsupported, limit, limit+3)
+			"nested locks need a pool of at least %d, or use uniquekey", cause, limit, limit+3)
 	}
 
 	p.mu.Unlock()
@@ -188,6 +196,15 @@ func (p *Pins) has(pin *Pin) bool {
 func (p *Pins) allBlocked() bool {
 	for pin := range p.held {
 		if pin.blocked == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *Pins) allAmong(pins []*Pin) bool {
+	for pin := range p.held {
+		if !slices.Contains(pins, pin) {
 			return false
 		}
 	}

@@ -37,6 +37,8 @@ type Transaction interface {
 	RolledBack() context.Context
 	// Enlist adds a keeper. It reports false if the transaction is already ending.
 	Enlist(Keeper) bool
+	// Grants lists those of all its keepers.
+	Grants() []driver.Grant
 	// Want has the next run, if there is one, take these leases before it begins.
 	Want([]Want)
 	// Avoid keeps the next run from taking a key before it begins, as it would then be in
@@ -78,6 +80,8 @@ var Wants func(locker Taker, name string) []Want
 
 // A Keeper holds leases until a transaction has ended.
 type Keeper interface {
+	// Grants lists at least one grant for each connection that its leases occupy.
+	Grants() []driver.Grant
 	// Begun is called once the leases from Want.Take guard the transaction of ctx.
 	Begun(ctx context.Context)
 	// Ending is called before the commit. It reports a lost lease.

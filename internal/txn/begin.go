@@ -194,7 +194,7 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 		asked := time.Now()
 		key, err := lease.Take(ctx, limit)
 		if err != nil {
-			if !s.nested && limit != held.Forever && mayPass(err) {
+			if !s.nested && limit != held.Forever && t.mayPass(err) {
 				t.lose(loss{cause: busyKey, key: lease.Name, err: err, timedOut: !onlyTried})
 			}
 			return err
@@ -217,8 +217,8 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 
 // mayPass reports whether a limited wait for a lease may succeed if it is made again.
 // ErrLost is among these, as forupdate's locks end when the database sees a deadlock.
-func mayPass(err error) bool {
-	return errors.Is(err, driver.ErrBusy) && !errors.Is(err, fencerow.ErrCircle) || errors.Is(err, driver.ErrFull) || errors.Is(err, driver.ErrLost)
+func (t *Tx) mayPass(err error) bool {
+	return errors.Is(err, driver.ErrBusy) && !errors.Is(err, fencerow.ErrCircle) || t.mayFindRoom(err) || errors.Is(err, driver.ErrLost)
 }
 
 // enter waits for a place in the pool's count. A transaction that one of ours on the

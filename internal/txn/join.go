@@ -197,6 +197,7 @@ func AtEnd(ctx context.Context, tx *sql.Tx, fn func(failure error)) bool {
 // atEnd is a keeper of nothing.
 type atEnd func()
 
-func (atEnd) Begun(context.Context) {}
-func (atEnd) Ending() error         { return nil }
-func (fn atEnd) Ended(bool)         { fn() }
+func (atEnd) Grants() []driver.Grant { return nil }
+func (atEnd) Begun(context.Context)  {}
+func (atEnd) Ending() error          { return nil }
+func (fn atEnd) Ended(bool)          { fn() }

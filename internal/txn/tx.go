@@ -14,6 +14,7 @@ import (
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
+	"github.com/sqllock/sqllock/lock/driver"
 )
 
 // A state only ever rises, and may skip a step.
@@ -114,6 +115,17 @@ func (t *Tx) Enlist(k held.Keeper) bool {
 		t.keepers = append(t.keepers, k)
 	}
 	return t.state == open
+}
+
+// Grants implements held.Transaction.
+func (t *Tx) Grants() (grants []driver.Grant) {
+	t.mu.Lock()
+	keepers := t.keepers // only ever appended to, and each takes its locker's mutex before ours
+	t.mu.Unlock()
+	for _, k := range keepers {
+		grants = append(grants, k.Grants()...)
+	}
+	return grants
 }
 
 // Joinable implements held.Transaction. During the commit it waits for the outcome.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/conns"
 	"github.com/sqllock/sqllock/internal/fencerow"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/store"
@@ -170,7 +171,7 @@ func (t *Tx) Await(ctx context.Context, key string, ttl time.Duration, take func
 	}
 	err := t.await(ctx, keys, func(limit time.Duration, brief bool) (string, error) {
 		if brief {
-			return key, takeBriefly(ctx, limit, take)
+			return key, t.takeBriefly(ctx, limit, take)
 		}
 		return key, take(ctx, limit)
 	})
@@ -188,12 +189,18 @@ func (t *Tx) Await(ctx context.Context, key string, ttl time.Duration, take func
 // takeBriefly also ends a wait for a connection or a pooler, which the run itself may
 // be in the way of. That gets a second, or a slow commit would cost a free key a run. The
 // margin lets a wait in the server end first, and keep its connection.
-func takeBriefly(ctx context.Context, limit time.Duration, take func(context.Context, time.Duration) error) error {
+func (t *Tx) takeBriefly(ctx context.Context, limit time.Duration, take func(context.Context, time.Duration) error) error {
 	brief, giveUp := context.WithTimeout(ctx, max(limit, firstKeyWait)+laterKeyWait)
 	defer giveUp()
 	err := take(brief, limit)
-	if err != nil && ctx.Err() == nil && (brief.Err() != nil || errors.Is(err, driver.ErrFull)) {
+	if err != nil && ctx.Err() == nil && (brief.Err() != nil || t.mayFindRoom(err)) {
 		return driver.ErrBusy
 	}
 	return err
+}
+
+// mayFindRoom reports whether a lease was refused a connection that a later run could get.
+// A lease around the transaction would keep its own through every run, and so a circle.
+func (t *Tx) mayFindRoom(err error) bool {
+	return errors.Is(err, driver.ErrFull) || errors.Is(err, conns.ErrCircle) && held.LeaseOf(t.ctx) == nil
 }
