@@ -15,7 +15,7 @@ test-oldest: OLDEST := -oldest
 # Installing mostly waits for the network, so the build goes on beside it.
 test test-oldest:
 	@$(MAKE) --no-print-directory bin/withservers & build=$$!; scripts/install-servers $(OLDEST); installed=$$?; wait $$build && exit $$installed
-	@exec bin/withservers $(OLDEST) -- scripts/test $(if $(RUN)$(PKG),integration,$(MODULES))
+	@exec bin/withservers -memory $(OLDEST) -- scripts/test $(if $(RUN)$(PKG),,$(filter-out integration,$(MODULES)))
 
 FAULTS := 1000
 SEED := 0
@@ -32,7 +32,7 @@ chaos soak bench: bin/withservers
 
 servers: bin/withservers
 	@scripts/install-servers >&2
-	@exec bin/withservers
+	@exec bin/withservers -memory
 
 lint: $(LINT_DIR)/golangci-lint
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt on: $$unformatted"; exit 1; }

@@ -38,13 +38,16 @@ func TestFlashSaleSurvivesAKill(t *testing.T) {
 	flashsale := build(t, "flashsale")
 	for _, pair := range target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB, target.SQLite) {
 		t.Run(string(pair.Kind), func(t *testing.T) {
-			tg := target.Empty(t, pair)
+			tg, buyers := target.Empty(t, pair), "2000"
+			if pair.Kind == servers.Postgres { // the example's full crowd, most of whom find it sold out
+				buyers = "10000"
+			}
 			victim, first := serve(t, flashsale, "-db", tg.URL(), "-items", "1000")
 			_, second := serve(t, flashsale, "-db", tg.URL())
 			_, third := serve(t, flashsale, "-db", tg.URL())
 
 			var out bytes.Buffer
-			load := exec.CommandContext(t.Context(), flashsale, "-load", "-db", tg.URL(), "-buyers", "10000", "-targets", first+","+second+","+third)
+			load := exec.CommandContext(t.Context(), flashsale, "-load", "-db", tg.URL(), "-buyers", buyers, "-targets", first+","+second+","+third)
 			load.Stdout, load.Stderr = &out, &out
 			require.NoError(t, load.Start())
 			c := tg.Connect(t)

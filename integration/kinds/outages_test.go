@@ -177,7 +177,7 @@ func TestLoopsRideOutFaults(t *testing.T) {
 		outage{tg: tg, mistake: true, begin: rename("sqllock_locks", "away"), heal: rename("away", "sqllock_locks")}.ride(t, c)
 	})
 	run("rights are revoked", func(t *testing.T) {
-		tg := target.New(t, postgres)
+		tg := target.Empty(t, postgres).Migrated(t)
 		admin := asAdmin(t, tg)
 		outage{
 			tg:    tg,

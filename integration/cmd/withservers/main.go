@@ -1,6 +1,6 @@
 // Withservers runs a command with the shared test servers' URLs in its environment.
 //
-//	withservers [-oldest] [-- COMMAND...]
+//	withservers [-oldest] [-memory] [-- COMMAND...]
 //
 // It lists what was tested and what was not, and exits with the command's status.
 // Without a command it prints the environment as export lines and keeps the
@@ -20,10 +20,22 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/servers"
 )
 
+// sharedMemory is Linux's file system in memory. On a disk, the files of two thousand
+// short-lived databases take a sixth of the tests' processor time.
+const sharedMemory = "/dev/shm"
+
+// hasRoom asks for twice what a run needs at its peak.
+func hasRoom(dir string) bool {
+	const needed = 6 << 30
+	var fs syscall.Statfs_t
+	return syscall.Statfs(dir, &fs) == nil && fs.Bavail*uint64(fs.Bsize) >= needed
+}
+
 func main() {
 	oldest := flag.Bool("oldest", false, "use the oldest supported Postgres and MySQL")
+	memory := flag.Bool("memory", false, "keep local servers' files in memory, if there is room")
 	flag.Parse()
-	status, err := run(*oldest, flag.Args())
+	status, err := run(*oldest, *memory, flag.Args())
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "withservers:", err)
 		status = max(status, 1)
@@ -31,12 +43,17 @@ func main() {
 	os.Exit(status)
 }
 
-func run(oldest bool, command []string) (status int, err error) {
+func run(oldest, memory bool, command []string) (status int, err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 
 	if oldest {
 		if err := os.Setenv(servers.OldestEnv, "1"); err != nil {
+			return 0, err
+		}
+	}
+	if memory && os.Getenv(servers.ScratchEnv) == "" && hasRoom(sharedMemory) {
+		if err := os.Setenv(servers.ScratchEnv, sharedMemory); err != nil {
 			return 0, err
 		}
 	}

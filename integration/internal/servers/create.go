@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -15,7 +16,7 @@ import (
 // DatabaseOption configures [Server.NewDatabase].
 type DatabaseOption func(*databaseConfig)
 
-type databaseConfig struct{ charset string }
+type databaseConfig struct{ charset, prototype string }
 
 // Charset sets a MySQL or MariaDB database's character set (default utf8mb4).
 // Postgres ignores it.
@@ -55,12 +56,16 @@ func (s *Server) create(ctx context.Context, owner login, config databaseConfig)
 		return s.admin.exec(ctx,
 			fmt.Sprintf("CREATE USER %s PASSWORD '%s'", name, owner.password),
 			// Unlike template1, template0 never has a session that blocks the copy.
-			fmt.Sprintf("CREATE DATABASE %[1]s OWNER %[1]s TEMPLATE template0", name))
+			fmt.Sprintf("CREATE DATABASE %[1]s OWNER %[1]s TEMPLATE %s", name, cmp.Or(config.prototype, "template0")))
 	}
-	return s.admin.exec(ctx,
+	err := s.admin.exec(ctx,
 		fmt.Sprintf("CREATE DATABASE %s CHARACTER SET %s", name, config.charset),
 		fmt.Sprintf("CREATE USER %s IDENTIFIED BY '%s'", name, owner.password),
 		fmt.Sprintf("GRANT ALL ON %[1]s.* TO %[1]s", name))
+	if err != nil || config.prototype == "" {
+		return err
+	}
+	return s.admin.session(func(db *sql.DB) error { return copyTables(ctx, db, config.prototype, name) })
 }
 
 func (s *Server) drop(ctx context.Context, name string) error {

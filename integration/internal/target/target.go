@@ -79,12 +79,18 @@ func Empty(t testing.TB, p Pair, opts ...servers.DatabaseOption) Target {
 	if p.Kind == SQLite {
 		return Target{Pair: p, path: filepath.Join(t.TempDir(), "locks.db")}
 	}
+	creating <- struct{}{}
+	defer func() { <-creating }()
 	return Target{Pair: p, Server: servers.Shared(t, p.Kind).NewDatabase(t, opts...)}
 }
 
-// New returns a new, migrated database on the shared server.
-func New(t testing.TB, p Pair, opts ...servers.DatabaseOption) Target {
-	return Empty(t, p, opts...).Migrated(t)
+// New returns a new, migrated database on the shared server. On Postgres its user has the
+// tables through a role, so a test that revokes a right needs Empty and Migrated.
+func New(t testing.TB, p Pair) Target {
+	if p.Kind == SQLite {
+		return Empty(t, p).Migrated(t)
+	}
+	return Empty(t, p, servers.CopyOf(prototype(t, p.Kind)))
 }
 
 // On returns a new, migrated database on a private server.
