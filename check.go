@@ -7,18 +7,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/inventory"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
 	"github.com/sqllock/sqllock/migrations"
 	"github.com/sqllock/sqllock/sqldb"
 )
-
-// checkWait is how long Check waits for the database.
-const checkWait = 2 * time.Second
 
 // Check is for a readiness probe. It writes nothing, needs no connection of the pool, and
 // returns within two seconds. Its error names the cause:
@@ -33,7 +30,7 @@ func (c *Client) Check(ctx context.Context) error {
 	if err := c.checkRunning(); err != nil {
 		return err
 	}
-	brief, cancel := context.WithTimeout(ctx, checkWait)
+	brief, cancel := context.WithTimeout(ctx, pause.Stalled)
 	defer cancel()
 	switch err := requireSchema(brief, c.DB); {
 	case errors.Is(err, context.DeadlineExceeded):

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/sqldb"
 )
@@ -41,7 +42,7 @@ func WithRedaction(redact func(string) string) Option { return func(h *handler) 
 func WithNamespace(name string) Option { return func(h *handler) { h.namespace = name } }
 
 // patience bounds a request's use of the database, including the wait for its turn.
-const patience = 10 * time.Second
+const patience = pause.Silent
 
 const policy = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"

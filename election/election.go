@@ -27,11 +27,7 @@ var (
 	ErrResigned = errors.New("sqllock: resigned")
 )
 
-const (
-	maxName = 255
-	// logInterval spaces out the warnings of one outage.
-	logInterval = time.Minute
-)
+const maxName = 255
 
 // An Election is one candidate's part in a named election, or an observer's.
 // It is safe for concurrent use.
@@ -236,7 +232,7 @@ func (e *Election) serve(ctx context.Context, c *candidacy, fn func(context.Cont
 		switch {
 		case led || c.endsOn(err):
 			return err
-		case ctx.Err() == nil && !errors.Is(err, lock.ErrBusy) && time.Since(logged) > logInterval:
+		case ctx.Err() == nil && !errors.Is(err, lock.ErrBusy) && time.Since(logged) > pause.LogGap:
 			logged = time.Now()
 			store.Of(e.db).Logger().Warn("sqllock: the candidate cannot campaign; retrying", "key", e.key, "error", err)
 		}

@@ -19,7 +19,7 @@ import (
 )
 
 // claimGrace is how long a claim may go on after its caller has left.
-const claimGrace = time.Second
+const claimGrace = pause.Slow
 
 type retryable struct {
 	error

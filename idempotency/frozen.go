@@ -27,12 +27,8 @@ var (
 	labelledOwner   = statement("labelled_owner", dialect.DirtyReads)
 )
 
-const (
-	// lookGap spaces out one waiting call's looks, since each reads the server's whole lock table.
-	lookGap = 250 * time.Millisecond
-	// endWait is how long the server gets to roll back a session that has been ended.
-	endWait = 2 * time.Second
-)
+// lookGap spaces out one waiting call's looks, since each reads the server's whole lock table.
+const lookGap = 250 * time.Millisecond
 
 // lockID is the advisory lock that a claim takes on Postgres.
 func (c *call) lockID() int64 { return int64(binary.BigEndian.Uint64(c.key[:])) }
@@ -114,7 +110,7 @@ func (c *call) endFrozen(ctx context.Context) (ended bool, err error) {
 		}
 		ended = true
 		c.config.log().Warn("sqllock: ended the frozen transaction of an idempotent request", "id", c.id(), "session", first.session)
-		ctx, cancel := context.WithTimeout(ctx, endWait)
+		ctx, cancel := context.WithTimeout(ctx, pause.Stalled)
 		defer cancel()
 		for backoff := pause.Polling(); backoff.Wait(ctx) == nil; {
 			if left, err := c.findTransaction(ctx); err != nil || left != first {
@@ -145,18 +141,27 @@ func (c *call) findTransaction(ctx context.Context) (found transaction, err erro
 		if d.Has(dialect.LockTable) {
 			return conn.Query(ctx, openTransaction, store.Into(&found.session, &found.overdue), c.lockID(), c.tag())
 		}
-		// The committed read comes second, so a transaction that has just ended is left out.
-		var dirty, committed string
-		err := conn.Dirty(ctx, func() error {
-			return conn.Query(ctx, labelledOwner, store.Into(&dirty, &found.session, &found.overdue), c.key[:])
-		})
-		if err == nil && dirty != "" {
-			err = conn.Query(ctx, labelledOwner, store.Into(&committed, new(int64), new(bool)), c.key[:])
-		}
-		if dirty == committed {
-			found = transaction{}
+		read := func() ([]labelledRow, error) { return c.readLabel(ctx, conn) }
+		open, err := store.Uncommitted(ctx, conn, read, func(a, b labelledRow) bool { return a.owner == b.owner })
+		if len(open) > 0 {
+			found = open[0].transaction
 		}
 		return err
 	})
 	return found, err
+}
+
+// A labelledRow is the key's row on InnoDB, if its owner has a label.
+type labelledRow struct {
+	owner string
+	transaction
+}
+
+func (c *call) readLabel(ctx context.Context, conn *store.Conn) ([]labelledRow, error) {
+	var r labelledRow
+	err := conn.Query(ctx, labelledOwner, store.Into(&r.owner, &r.session, &r.overdue), c.key[:])
+	if err != nil || r.owner == "" {
+		return nil, err
+	}
+	return []labelledRow{r}, nil
 }

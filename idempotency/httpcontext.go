@@ -3,13 +3,13 @@ package idempotency
 import (
 	"context"
 	"fmt"
-	"time"
 
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock"
 )
 
 // patience bounds the database's part before the handler, beyond any WithWait.
-const patience = 10 * time.Second
+const patience = pause.Silent
 
 var errSilent = fmt.Errorf("%w: no answer, or no free connection in the pool, within %v", lock.ErrUnavailable, patience)
 

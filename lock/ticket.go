@@ -10,13 +10,9 @@ import (
 	"github.com/sqllock/sqllock/internal/pause"
 )
 
-const (
-	// noticeDelay is how long a writer waits before it takes a ticket, which
-	// holds new readers back. Most waits are over sooner, and cost no write.
-	noticeDelay = pollInterval
-	// leaveWait is how long a caller stays to see its ticket go.
-	leaveWait = time.Second
-)
+// noticeDelay is how long a writer waits before it takes a ticket, which
+// holds new readers back. Most waits are over sooner, and cost no write.
+const noticeDelay = pollInterval
 
 // A ticket is a caller's place in the store's queue for a key. It is renewed like
 // any hold, and given up once the caller has the key or stops waiting.
@@ -146,7 +142,7 @@ func (t *ticket) leave() {
 	})
 	select {
 	case <-t.left:
-	case <-time.After(leaveWait):
+	case <-time.After(pause.Slow):
 	}
 }
 

@@ -12,13 +12,13 @@ import (
 
 const (
 	// serverWait bounds each wait in the store, which makes up for a lost wake-up.
-	serverWait = time.Second
+	serverWait = pause.Slow
 	// A driver that cannot wait is polled this often, and less with many keys waiting.
 	pollInterval    = pause.PollInterval
 	maxPollInterval = 5 * pollInterval
 	pollPerWaiter   = 100 * time.Microsecond
 	// tryRoomWait is how long even a try waits for room, which says nothing of its key.
-	tryRoomWait = time.Second
+	tryRoomWait = pause.Slow
 )
 
 // take acquires one key from the driver. A driver that has no room for another

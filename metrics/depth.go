@@ -9,14 +9,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/tasks"
 )
 
 const (
 	// maxDepth bounds the work of one count, for each kind and state.
 	maxDepth = 10_000
-	// scrapeWait is the longest that a scrape waits for a count.
-	scrapeWait = 2 * time.Second
 	// countTimeout outlasts the scrape. MySQL goes on with a query whose client has
 	// left, so to give up on each scrape's query would pile them up in the server.
 	countTimeout = time.Minute
@@ -61,7 +60,7 @@ func (d *depth) Collect(ch chan<- prometheus.Metric) {
 	}
 	select {
 	case <-d.counting.DoChan("", d.refresh):
-	case <-time.After(scrapeWait):
+	case <-time.After(pause.Stalled):
 	}
 	d.mu.Lock()
 	counts, counted := d.counts, d.counted

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/tasks"
 )
 
@@ -29,7 +30,7 @@ func TestSlowCountsNeitherDelayScrapesNorPileUp(t *testing.T) {
 			start := time.Now()
 			families, err := registry.Gather()
 			assert.NoError(t, err)
-			assert.Equal(t, scrapeWait, time.Since(start))
+			assert.Equal(t, pause.Stalled, time.Since(start))
 			assert.Equal(t, wantCounts, len(families) > 1)
 			for _, f := range families {
 				if f.GetName() == "sqllock_tasks_counted" {

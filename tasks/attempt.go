@@ -21,7 +21,7 @@ const (
 	// maxError bounds the text of a stored error.
 	maxError = 4096
 	// notStartedDelay puts off a task whose transaction could not be begun.
-	notStartedDelay = time.Second
+	notStartedDelay = pause.Slow
 )
 
 // Permanent marks a handler's error as one that no retry can mend, so the task is dead at

@@ -23,8 +23,6 @@ const (
 	minSearch, maxSearch = 256, 2048
 	// mergeGap spaces out exchanges that have no worker to offer.
 	mergeGap = 100 * time.Millisecond
-	// patience bounds one round of work with the database.
-	patience = 30 * time.Second
 )
 
 // A loop is one call of Run. One goroutine polls, and makes an exchange for each kind
@@ -138,7 +136,7 @@ func (l *loop) round() (err error) {
 	// A claim that is cut off may still commit, so stopping does not end a round at once.
 	ctx, cancel := pause.Lenient(l.crew.Stopping, l.ttl/3)
 	defer cancel()
-	ctx, cancel = context.WithTimeout(ctx, patience)
+	ctx, cancel = context.WithTimeout(ctx, pause.Hung)
 	defer cancel()
 	l.collect() // only here, so that a free worker is offered to the kinds in their order
 	if l.crew.Stopping.Err() == nil && !time.Now().Before(l.pollAt) {

@@ -4,12 +4,13 @@ package background
 import (
 	"context"
 	"sync"
-	"time"
+
+	"github.com/sqllock/sqllock/internal/pause"
 )
 
 // grace is how long Close lets clean-up go on, and then how long it waits for
 // a cancelled task. A driver that ignores its context must not hang a shutdown.
-const grace = 2 * time.Second
+const grace = pause.Stalled
 
 // A Group is a set of goroutines. Unlike a WaitGroup, it may grow while it is
 // being waited for.

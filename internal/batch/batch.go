@@ -18,8 +18,6 @@ const (
 	maxSize = 256
 	// stalled is how long a batch may be in flight before later calls overtake it.
 	stalled = 100 * time.Millisecond
-	// patience bounds a call whose context has no deadline.
-	patience = 30 * time.Second
 )
 
 // A Batcher runs items in batches. Set its fields before the first call.
@@ -79,7 +77,7 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) error {
 	var ok bool
 	c.deadline, ok = ctx.Deadline()
 	if !ok {
-		c.deadline = time.Now().Add(patience)
+		c.deadline = time.Now().Add(pause.Hung)
 	}
 
 	b.mu.Lock()

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/internal/background"
+	"github.com/sqllock/sqllock/internal/pause"
 )
 
 // A flight is a batch that waits for the test to land it.
@@ -106,7 +107,7 @@ func TestACallerThatLeavesIsUndoneAndCancelsNobody(t *testing.T) {
 
 		f := <-flights
 		require.ErrorIs(t, <-leaves, context.DeadlineExceeded)
-		time.Sleep(patience / 2)
+		time.Sleep(pause.Hung / 2)
 		require.NoError(t, f.ctx.Err())
 		f.land()
 		require.EqualError(t, <-stays, "2")

@@ -7,15 +7,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
 const (
 	// Starvation is how long a full pool may give us nothing before its waiters fail.
-	Starvation  = 8 * time.Second
-	dialTimeout = 10 * time.Second
+	Starvation = 8 * time.Second
 	// redial spaces out tries at a server that refuses, and bounds each wait for the pool.
-	redial = time.Second
+	redial = pause.Slow
 )
 
 var (
@@ -133,7 +133,7 @@ func (s *Set[C]) connect(ctx context.Context, poolFirst, mayBorrow bool) (slot *
 func (s *Set[C]) from(ctx context.Context, o origin) (*Slot[C], error) {
 	source, timeout := s.pool.Borrow, redial
 	if o == own {
-		source, timeout = s.pool.Dial, dialTimeout
+		source, timeout = s.pool.Dial, pause.Silent
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -91,7 +91,7 @@ func behindFormerHolder(ctx context.Context, s *store.Store, k row) bool {
 	if s.Dialect().Has(dialect.SingleWriter) {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, createWait)
+	ctx, cancel := context.WithTimeout(ctx, pause.Slow)
 	defer cancel()
 	var sessions []int64
 	_ = s.Vital(ctx, func(c *store.Conn) (err error) {
@@ -124,14 +124,9 @@ func formerHolders(ctx context.Context, c *store.Conn, d dialect.Dialect, k row,
 	return sessions, err
 }
 
-// uncommittedWriters returns the rows that differ from their committed versions. The
-// committed read comes second, so a transaction that has just ended is left out.
-func uncommittedWriters(ctx context.Context, c *store.Conn, k row) (dirty []writer, err error) {
-	if err := c.Dirty(ctx, func() (err error) { dirty, err = readWriters(ctx, c, k); return err }); err != nil {
-		return nil, err
-	}
-	committed, err := readWriters(ctx, c, k)
-	return slices.DeleteFunc(dirty, func(w writer) bool { return slices.Contains(committed, w) }), err
+func uncommittedWriters(ctx context.Context, c *store.Conn, k row) ([]writer, error) {
+	read := func() ([]writer, error) { return readWriters(ctx, c, k) }
+	return store.Uncommitted(ctx, c, read, func(a, b writer) bool { return a == b })
 }
 
 type writer struct {

@@ -37,9 +37,6 @@ var (
 	rollsBack     = statement("timeout_rolls_back", dialect.SessionLimits)
 )
 
-// createWait bounds a reader's wait for a shared connection.
-const createWait = time.Second
-
 // A Tx is a caller's transaction, and how it is to lock.
 type Tx struct {
 	Store *store.Store
@@ -207,7 +204,7 @@ func (t Tx) shareRow(ctx context.Context, k row) (err error) {
 // createRow commits the row, since one first made inside the transaction would
 // keep the other readers out until that ends. Nothing worse follows if it fails.
 func (t Tx) createRow(ctx context.Context, name []byte) {
-	ctx, cancel := context.WithTimeout(ctx, createWait)
+	ctx, cancel := context.WithTimeout(ctx, pause.Slow)
 	defer cancel()
 	_ = t.Store.Vital(ctx, func(c *store.Conn) error {
 		_, err := c.Exec(ctx, create, name)

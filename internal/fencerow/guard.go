@@ -6,17 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/held"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
 // checkWait is how long a guard on InnoDB waits for the lease's own connection
 // before it reads the lease in the transaction.
-const checkWait = time.Second
+const checkWait = pause.Slow
 
 // A storedLease is a grant that is a row, which a transaction can read for itself.
 type storedLease interface {

@@ -9,6 +9,7 @@ import (
 	"github.com/sqllock/sqllock/internal/dialect"
 	"github.com/sqllock/sqllock/internal/held"
 	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock/driver"
@@ -49,7 +50,7 @@ func (t Tx) KeepThrough(ctx context.Context, all []held.Key, undo func() error) 
 
 // committedVersions reads on another connection, which sees none of the transaction's writes.
 func (t Tx) committedVersions(ctx context.Context, rows []row) (byKey map[string]int64, known bool) {
-	ctx, cancel := context.WithTimeout(ctx, createWait)
+	ctx, cancel := context.WithTimeout(ctx, pause.Slow)
 	defer cancel()
 	byKey = map[string]int64{}
 	for chunk := range slices.Chunk(rows, keys.MaxKeys) {

@@ -23,7 +23,7 @@ const (
 	// A live one that is lost only makes its txlock wait again.
 	standInTTL = 2 * time.Second
 	// fullPoolWait is how long a transaction waits for a lease while its pool is full.
-	fullPoolWait = time.Second
+	fullPoolWait = pause.Slow
 )
 
 // ErrCircle ends the wait of a txlock whose caller holds another key. It is an ErrBusy.

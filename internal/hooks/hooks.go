@@ -11,6 +11,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/sqllock/sqllock/internal/pause"
 )
 
 const (
@@ -19,8 +21,6 @@ const (
 	// maxBusy is the most hooks of single calls that run at once. Each call may bring
 	// a new hook, so maxQueued alone would not bound their memory.
 	maxBusy = 1 << 12
-	// dropLogGap is the least time between two warnings of dropped events.
-	dropLogGap = time.Minute
 )
 
 // A List is a set of hooks. The zero value is empty. A copy shares the hooks that the
@@ -93,7 +93,7 @@ func (g *group[T]) enqueue(h *hook[T], e event[T]) (dropped int) {
 	_, busy := g.busy[h]
 	if len(h.queue) >= maxQueued || !busy && h.forCall && len(g.busy) >= maxBusy {
 		g.dropped++
-		if time.Since(g.dropLogged) < dropLogGap {
+		if time.Since(g.dropLogged) < pause.LogGap {
 			return 0
 		}
 		g.dropLogged = time.Now()

@@ -6,10 +6,12 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/sqllock/sqllock/internal/pause"
 )
 
 const (
-	flushLimit  = 2 * time.Second
+	flushLimit  = pause.Stalled
 	settleLimit = 50 * time.Millisecond
 	// A wait in Settle that is longer than freeWait is repaid by repayFactor times
 	// as long without one.

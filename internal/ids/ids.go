@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
 )
@@ -29,7 +30,7 @@ func Mend(ctx context.Context, s *store.Store) (was bool, err error) {
 	if !behind.In(s.Dialect()) {
 		return false, nil
 	}
-	const patience = 10 * time.Second
+	const patience = pause.Silent
 	check := func(c *store.Conn) error { return c.Query(ctx, behind, store.Into(&was)) }
 	if err := s.Run(ctx, check); err != nil || !was {
 		return false, err

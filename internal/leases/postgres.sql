@@ -101,17 +101,6 @@ SELECT EXISTS (SELECT 1 FROM sqllock_locks WHERE lock_key > :after::bytea AND lo
 SELECT lock_key FROM sqllock_locks WHERE lock_key = ANY (:keys::bytea[])
   AND expire_time > (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AND expire_time < 9223372036854775807;
 
--- name: ticket_ahead(own, readers, readers_end, writers, writers_end)
--- The ticket's own time, and then the last ticket ahead in each of the two ranges.
-SELECT own,
-       (SELECT lock_key FROM sqllock_locks WHERE lock_key > :writers::bytea AND lock_key < :writers_end::bytea
-          AND expire_time > now AND acquire_time <= coalesce(own, now) ORDER BY lock_key DESC LIMIT 1),
-       (SELECT lock_key FROM sqllock_locks WHERE lock_key > :readers::bytea AND lock_key < :readers_end::bytea
-          AND expire_time > now AND acquire_time <= coalesce(own, now) ORDER BY lock_key DESC LIMIT 1)
-FROM (SELECT (extract(epoch FROM statement_timestamp()) * 1000000)::bigint AS now,
-             (SELECT acquire_time FROM sqllock_locks WHERE lock_key = :own::bytea
-                AND expire_time > (extract(epoch FROM statement_timestamp()) * 1000000)::bigint) AS own) AS ticket;
-
 -- name: advance(n)
 -- The counter keeps up with the clock, so it rises even after a restore from backup.
 WITH durable AS MATERIALIZED (

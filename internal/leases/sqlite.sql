@@ -50,17 +50,6 @@ SELECT EXISTS (SELECT 1 FROM sqllock_locks WHERE lock_key > :after AND lock_key 
 SELECT lock_key FROM sqllock_locks WHERE lock_key IN (/*[*/:keys/*]*/)
   AND expire_time > CAST(unixepoch('subsec') * 1000000 AS INTEGER) AND expire_time < 9223372036854775807;
 
--- name: ticket_ahead(own, readers, readers_end, writers, writers_end)
--- The ticket's own time, and then the last ticket ahead in each of the two ranges.
-SELECT own,
-       (SELECT lock_key FROM sqllock_locks WHERE lock_key > :writers AND lock_key < :writers_end
-          AND expire_time > now AND acquire_time <= coalesce(own, now) ORDER BY lock_key DESC LIMIT 1),
-       (SELECT lock_key FROM sqllock_locks WHERE lock_key > :readers AND lock_key < :readers_end
-          AND expire_time > now AND acquire_time <= coalesce(own, now) ORDER BY lock_key DESC LIMIT 1)
-FROM (SELECT CAST(unixepoch('subsec') * 1000000 AS INTEGER) AS now,
-             (SELECT acquire_time FROM sqllock_locks WHERE lock_key = :own
-                AND expire_time > CAST(unixepoch('subsec') * 1000000 AS INTEGER)) AS own) AS ticket;
-
 -- name: advance(n)
 -- The counter keeps up with the clock, so it rises even after a restore from backup.
 INSERT INTO sqllock_counters (name, value)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -182,6 +183,26 @@ func (c *Conn) Dirty(ctx context.Context, read func() error) error {
 	}
 	c.broken = c.broken || err != nil // the isolation level may not have been used up
 	return err
+}
+
+// Uncommitted returns the rows of the one query in read that an open transaction has written,
+// on MySQL. The committed read comes second, so a transaction that has just ended is left out.
+func Uncommitted[Row any](ctx context.Context, c *Conn, read func() ([]Row, error), same func(a, b Row) bool) (dirty []Row, err error) {
+	err = c.Dirty(ctx, func() (err error) {
+		dirty, err = read()
+		return err
+	})
+	if err != nil || len(dirty) == 0 {
+		return nil, err
+	}
+	committed, err := read()
+	if err != nil {
+		return nil, err
+	}
+	for _, old := range committed {
+		dirty = slices.DeleteFunc(dirty, func(row Row) bool { return same(row, old) })
+	}
+	return dirty, nil
 }
 
 // Rollback ends a transaction, or else breaks the connection.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
@@ -18,7 +19,6 @@ const (
 	// cannot look at the socket, we ask after pingBlindAfter.
 	pingAfter      = 45 * time.Second
 	pingBlindAfter = time.Second
-	pingTimeout    = 2 * time.Second
 )
 
 var errDiedIdle = failure{Broken, fmt.Errorf("%w: the connection was closed while it was idle", driver.ErrUnavailable)}
@@ -45,7 +45,7 @@ func (c *Conn) confirm(ctx context.Context, taken *slot) error {
 		return nil
 	}
 	// A caller that hangs up must not cost the connection.
-	asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
+	asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), pause.Stalled)
 	defer cancel()
 	if c.Ping(asking) != nil {
 		return errDiedIdle

@@ -3,13 +3,13 @@ package store
 import (
 	"context"
 	"errors"
-	"time"
 
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 )
 
 // listenCheck is how often a listener makes sure that its link is alive.
-const listenCheck = 10 * time.Second
+const listenCheck = pause.Silent
 
 // Listen runs st, which subscribes a session, and calls heard after each notification,
 // until ctx ends, the link fails or the connection's lifetime is over. Without a session

@@ -6,15 +6,12 @@ import (
 
 	"github.com/sqllock/sqllock/internal/conns"
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
-const (
-	// PinWait is how long one request queues for the right to pin a connection.
-	PinWait = time.Second
-	// spareWait is how long it may take to get a connection for what is optional.
-	spareWait = time.Second
-)
+// PinWait is how long one request queues for the right to pin a connection.
+const PinWait = pause.Slow
 
 // A Pin is a connection that is kept for what lives in its session.
 type Pin struct {
@@ -69,7 +66,7 @@ func (s *Store) Spare(ctx context.Context) (*Pin, error) {
 func (s *Store) Spares() int { return conns.Spares(s.PoolSize()) }
 
 func (s *Store) connectOptional(ctx context.Context, right *conns.Pin, take func(context.Context) (*slot, error)) (*Pin, error) {
-	brief, cancel := context.WithTimeout(ctx, spareWait)
+	brief, cancel := context.WithTimeout(ctx, pause.Slow)
 	defer cancel()
 	pin, err := s.connectPin(brief, right, take)
 	if err != nil && brief.Err() != nil && ctx.Err() == nil {

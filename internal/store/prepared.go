@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/dialect"
+	"github.com/sqllock/sqllock/internal/pause"
 )
 
 const (
 	// maxPoolPrepared keeps clear of MySQL's limit, as each connection gets a copy.
 	maxPoolPrepared = 16
 	// prepareGap is how long a statement may wait to be prepared, and is then not tried again.
-	prepareGap = 10 * time.Second
+	prepareGap = pause.Silent
 )
 
 // preparedSet keeps the statements that run in the application's transactions prepared on

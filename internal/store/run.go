@@ -18,7 +18,7 @@ const (
 	// sharedGrace is how long a short statement goes on after its caller has left.
 	// Stopping a statement destroys the connection, so that is kept for one that no
 	// longer answers.
-	sharedGrace = time.Second
+	sharedGrace = pause.Slow
 )
 
 type slot = conns.Slot[*Conn]

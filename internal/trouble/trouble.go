@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sqllock/sqllock/internal/host"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
 )
@@ -36,7 +37,6 @@ const (
 	// maxKnown bounds a reporter's memory. Past it, troubles may be logged again.
 	maxKnown = 10_000
 	maxText  = 1024
-	patience = 2 * time.Second
 )
 
 // A Trouble is one that some process has met.
@@ -71,7 +71,7 @@ func (r *Reporter) Report(ctx context.Context, s *store.Store, log *slog.Logger,
 	if !due {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, pause.Stalled)
 	defer cancel()
 	_ = s.Quick(ctx, func(c *store.Conn) error { // it has been logged, and is stored when it is next met
 		now, err := store.Now(ctx, c)

@@ -66,7 +66,7 @@ func (c *Client) Enqueue(ctx context.Context, r driver.Request) (driver.Grant, e
 	}
 	t := &ticket{client: c, key: r.Key, shared: r.Shared, served: make(chan struct{}), left: make(chan struct{})}
 	t.place = fmt.Sprintf("%016x%016x%s", now.UnixMicro(), arrived, r.ID)
-	row := leases.TicketKey(r.Key, t.place, r.Shared)
+	row := ticketKey(r.Key, t.place, r.Shared)
 	var err error
 	if t.Grant, err = c.Leases.TakeOnce(ctx, row, r.ID, r.TTL); err != nil {
 		return nil, err
@@ -84,9 +84,9 @@ func (c *Client) Enqueue(ctx context.Context, r driver.Request) (driver.Grant, e
 func (c *Client) Tickets(ctx context.Context, key string) (tickets []driver.Ticket, err error) {
 	rows, err := c.Leases.Children(ctx, key, keys.Ticket)
 	for _, row := range slices.SortedFunc(maps.Values(rows), func(a, b leases.Row) int {
-		return cmp.Or(cmp.Compare(a.Acquired, b.Acquired), strings.Compare(leases.TicketPlace(a.Key), leases.TicketPlace(b.Key)))
+		return cmp.Or(cmp.Compare(a.Acquired, b.Acquired), strings.Compare(ticketPlace(a.Key), ticketPlace(b.Key)))
 	}) {
-		tickets = append(tickets, driver.Ticket{ID: row.Owner, Shared: leases.TicketShared(row.Key)})
+		tickets = append(tickets, driver.Ticket{ID: row.Owner, Shared: ticketShared(row.Key)})
 	}
 	return tickets, err
 }
@@ -106,5 +106,5 @@ func (c *Client) look(ctx context.Context, key string, shared bool, place string
 		return "", 0, err
 	}
 	defer unlock()
-	return c.Leases.TicketAhead(ctx, key, shared, place)
+	return c.rowAhead(ctx, key, shared, place)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/sqllock/sqllock"
 	"github.com/sqllock/sqllock/internal/dburl"
 	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/internal/setup"
 	"github.com/sqllock/sqllock/internal/store"
 	"github.com/sqllock/sqllock/lock"
@@ -34,8 +35,6 @@ const (
 	exitCannotExecute = 126
 	exitNotFound      = 127
 )
-
-const connectTimeout = 10 * time.Second
 
 // An exit ends the command with a status, and a message unless err is nil.
 type exit struct {
@@ -168,7 +167,7 @@ func (a *app) connect(ctx context.Context, opts ...sqldb.Option) (dburl.Database
 	if err != nil {
 		return db, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, pause.Silent)
 	defer cancel()
 	return db, db.Reach(ctx)
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sqllock/sqllock/internal/pause"
 	"github.com/sqllock/sqllock/scheduler"
 )
 
@@ -77,7 +78,7 @@ func (t *cronTable) reload(ctx context.Context) error {
 	if err != nil {
 		return exit{exitUsage, err}
 	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, pause.Silent)
 	defer cancel()
 	return t.install(ctx, jobs)
 }

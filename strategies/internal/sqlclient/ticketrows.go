@@ -1,11 +1,13 @@
-package leases
+package sqlclient
 
 import (
 	"context"
 	"database/sql"
+	"embed"
 	"strings"
 
 	"github.com/sqllock/sqllock/internal/keys"
+	"github.com/sqllock/sqllock/internal/stmt"
 	"github.com/sqllock/sqllock/internal/store"
 )
 
@@ -20,29 +22,32 @@ const (
 	lastPlace = "g"
 )
 
-var ticketAhead = statement("ticket_ahead")
+//go:embed *.sql
+var files embed.FS
 
-// TicketKey spells a ticket's row. A place starts with a hexadecimal digit.
-func TicketKey(key, place string, shared bool) string {
+var ticketAhead = stmt.Load(files)("ticket_ahead")
+
+// ticketKey spells a ticket's row. A place starts with a hexadecimal digit.
+func ticketKey(key, place string, shared bool) string {
 	if shared {
 		return keys.Child(key, keys.Ticket, readerTickets+place+sharedSuffix)
 	}
 	return keys.Child(key, keys.Ticket, writerTickets+place)
 }
 
-// TicketPlace returns what orders the tickets in a row's key.
-func TicketPlace(row string) string {
+// ticketPlace returns what orders the tickets in a row's key.
+func ticketPlace(row string) string {
 	_, _, suffix := keys.Parent(row)
 	return strings.TrimLeft(suffix, readerTickets+writerTickets)
 }
 
-// TicketShared reports whether a ticket's row is a reader's.
-func TicketShared(row string) bool { return strings.HasSuffix(row, sharedSuffix) }
+// ticketShared reports whether a ticket's row is a reader's.
+func ticketShared(row string) bool { return strings.HasSuffix(row, sharedSuffix) }
 
-// TicketAhead returns the row of the last ticket that the one at place must yield
+// rowAhead returns the row of the last ticket that the one at place must yield
 // to, or nothing, and when that one was itself written, or zero if it is gone. With no
 // place, it answers for a caller that has no ticket.
-func (t *Table) TicketAhead(ctx context.Context, key string, shared bool, place string) (ahead string, written int64, err error) {
+func (c *Client) rowAhead(ctx context.Context, key string, shared bool, place string) (ahead string, written int64, err error) {
 	if place == "" {
 		place = lastPlace
 	}
@@ -53,12 +58,12 @@ func (t *Table) TicketAhead(ctx context.Context, key string, shared bool, place 
 	}
 	var own sql.NullInt64
 	var rows [2][]byte
-	err = t.store.Vital(ctx, func(c *store.Conn) error {
-		return c.Query(ctx, ticketAhead, store.Into(&own, &rows[0], &rows[1]), []byte(TicketKey(key, place, shared)),
+	err = c.Store.Vital(ctx, func(conn *store.Conn) error {
+		return conn.Query(ctx, ticketAhead, store.Into(&own, &rows[0], &rows[1]), []byte(ticketKey(key, place, shared)),
 			bound(readerTickets), readersEnd, bound(writerTickets), bound(writerTickets+place))
 	})
 	for _, row := range rows {
-		if len(row) > 0 && (ahead == "" || TicketPlace(string(row)) > TicketPlace(ahead)) {
+		if len(row) > 0 && (ahead == "" || ticketPlace(string(row)) > ticketPlace(ahead)) {
 			ahead = string(row)
 		}
 	}
