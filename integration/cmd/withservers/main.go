@@ -21,12 +21,12 @@ import (
 )
 
 // sharedMemory is Linux's file system in memory. On a disk, the files of two thousand
-// short-lived databases take a sixth of the tests' processor time.
+// short-lived databases take a fifth of the tests' processor time.
 const sharedMemory = "/dev/shm"
 
-// hasRoom asks for twice what a run needs at its peak.
+// hasRoom asks for three times what a run needs at its peak.
 func hasRoom(dir string) bool {
-	const needed = 6 << 30
+	const needed = 4 << 30
 	var fs syscall.Statfs_t
 	return syscall.Statfs(dir, &fs) == nil && fs.Bavail*uint64(fs.Bsize) >= needed
 }
