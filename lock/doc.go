@@ -30,7 +30,7 @@
 //     instead.
 //   - lock.ErrFull: The strategy cannot hold another lock: forupdate has no connection left, or advisory has
 //     reached its limit. The call first waits for that to change. TryDo gives up after a second, a nested call
-//     after one TTL, and other calls when WithWait ends.
+//     or a transaction with several locks after one TTL, and other calls when WithWait ends.
 //   - lock.ErrInvalidKey: The key is empty or too long, or the call has no keys or more than 512.
 //   - lock.ErrClosed: The locker has been closed.
 //   - sqldb.ErrNoSchema: The tables are missing or out of date.

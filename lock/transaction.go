@@ -73,7 +73,7 @@ func (a *attempt) wants(encoded []string) []held.Want {
 	_, stored := l.client.(held.RowStore)
 	wants := make([]held.Want, len(encoded))
 	for i, name := range encoded {
-		wants[i] = held.Want{Name: name, Exclusive: a.mode() == exclusive, Stored: stored, Locker: l}
+		wants[i] = held.Want{Name: name, TTL: c.ttl, Exclusive: a.mode() == exclusive, Stored: stored, Locker: l}
 		wants[i].Take = func(ctx context.Context, limit time.Duration) (held.Key, error) {
 			return l.takeAhead(ctx, c, name, limit)
 		}

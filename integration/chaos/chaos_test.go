@@ -44,7 +44,7 @@ func TestMain(m *testing.M) {
 
 // slots limits the servers in use at once. Recovery is held to a deadline, so the
 // harness must not be what keeps the machine busy. For the same reason, the tests of
-// this file do not run beside the others.
+// this file do not run beside the other tests on servers.
 var slots = make(chan struct{}, max(runtime.NumCPU()/2, 1))
 
 func takeSlot(t *testing.T) {

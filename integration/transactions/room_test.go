@@ -14,6 +14,7 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
+	"github.com/sqllock/sqllock/strategies/uniquekey"
 )
 
 var (
@@ -30,20 +31,24 @@ func withRoomForTwo(t *testing.T, pairs []target.Pair, fn func(*testing.T, app))
 	})
 }
 
-// takeWithTTLs takes a key for each of the given TTLs, in minutes.
-func (a app) takeWithTTLs(ctx context.Context, minutes ...time.Duration) error {
-	for i, ttl := range minutes {
-		if err := a.locker.Do(ctx, fmt.Sprint("key ", i), target.Nothing, lock.WithTTL(ttl*time.Minute)); err != nil {
+// takeWithTTLs takes a key of the caller's own for each of the given TTLs, in seconds.
+func (a app) takeWithTTLs(ctx context.Context, caller int, seconds ...time.Duration) error {
+	for i, ttl := range seconds {
+		if err := a.locker.Do(ctx, fmt.Sprint("key ", caller, i), target.Nothing, lock.WithTTL(ttl*time.Second)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// The lease around them is a row, and takes none.
 func TestRunsThatEachNeedOneMoreConnectionForALock(t *testing.T) {
-	withRoomForTwo(t, []target.Pair{forUpdate, advisory}, func(t *testing.T, a app) {
+	withRoomForTwo(t, []target.Pair{forUpdate}, func(t *testing.T, a app) {
+		around := target.Acquire(t, target.Client{Driver: uniquekey.New(a.Handle)}.Locker(t), "around")
+		ctx, cancel := context.WithTimeout(around.Context(), await.Patience)
+		defer cancel()
 		for name, second := range map[string]lock.Option{"another TTL": lock.WithTTL(time.Minute), "a permit": lock.WithPermits(2)} {
-			ctx, inTx, bothHaveOne := await.Bounded(t), doTx.on(t, a), newMeeting(2)
+			inTx, bothHaveOne := doTx.on(t, a), newMeeting(2)
 			require.NoError(t, errors.Join(together(2, func(i int) error {
 				return inTx(ctx, func(ctx context.Context, tx *sql.Tx) error {
 					return a.locker.Do(ctx, fmt.Sprint("first ", i), func(ctx context.Context) error {
@@ -60,16 +65,21 @@ func TestRunsThatEachNeedOneMoreConnectionForALock(t *testing.T) {
 func TestARunsLocksTakeOneConnectionForEachTTL(t *testing.T) {
 	withRoomForTwo(t, []target.Pair{forUpdate, advisory}, func(t *testing.T, a app) {
 		require.NoError(t, doTx.on(t, a)(await.Bounded(t), func(ctx context.Context, _ *sql.Tx) error {
-			return a.takeWithTTLs(ctx, 1, 2, 1, 2, 1)
+			return a.takeWithTTLs(ctx, 0, 60, 90, 60, 90, 60)
 		}))
 	})
 }
 
 func TestRunsWhoseLocksCanNeverFitAreRefused(t *testing.T) {
 	withRoomForTwo(t, []target.Pair{forUpdate, advisory}, func(t *testing.T, a app) {
-		ctx, inTx := await.Bounded(t), doTx.on(t, a)
-		for _, err := range together(2, func(int) error {
-			return inTx(ctx, func(ctx context.Context, _ *sql.Tx) error { return a.takeWithTTLs(ctx, 1, 2, 3) })
+		ctx, inTx, bothHaveOne := await.Bounded(t), doTx.on(t, a), newMeeting(2)
+		for _, err := range together(2, func(i int) error {
+			return inTx(ctx, func(ctx context.Context, _ *sql.Tx) error {
+				return a.locker.Do(ctx, fmt.Sprint("first ", i), func(ctx context.Context) error {
+					bothHaveOne.join(ctx)
+					return a.takeWithTTLs(ctx, i, 60, 90)
+				})
+			})
 		}) {
 			require.ErrorIs(t, err, lock.ErrUnsupported)
 		}
@@ -100,5 +110,15 @@ func TestARunInsideALeaseIsRefusedOneMoreConnection(t *testing.T) {
 		})
 		require.ErrorIs(t, errors.Join(errs...), lock.ErrUnsupported)
 		require.Contains(t, errs, nil)
+	})
+}
+
+// Either lease fits by itself, so no single wait is long.
+func TestARunGivesUpOnRoomThatAHolderKeeps(t *testing.T) {
+	withRoomForTwo(t, []target.Pair{forUpdate, advisory}, func(t *testing.T, a app) {
+		target.Acquire(t, a.locker, "leader")
+		require.ErrorIs(t, doTx.on(t, a)(await.Bounded(t), func(ctx context.Context, _ *sql.Tx) error {
+			return a.takeWithTTLs(ctx, 0, 4, 5)
+		}), lock.ErrFull)
 	})
 }

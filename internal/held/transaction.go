@@ -55,6 +55,7 @@ type Transaction interface {
 // A Want is a lease that a run has asked for.
 type Want struct {
 	Name      string
+	TTL       time.Duration
 	Exclusive bool
 	// Stored means that it is a row, which a txlock on its key also locks.
 	Stored bool
@@ -80,7 +81,7 @@ var Wants func(locker Taker, name string) []Want
 
 // A Keeper holds leases until a transaction has ended.
 type Keeper interface {
-	// Grants lists at least one grant for each connection that its leases occupy.
+	// Grants lists one grant for each TTL, which stands for the connection that such leases share.
 	Grants() []driver.Grant
 	// Begun is called once the leases from Want.Take guard the transaction of ctx.
 	Begun(ctx context.Context)

@@ -194,7 +194,8 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 		asked := time.Now()
 		key, err := lease.Take(ctx, limit)
 		if err != nil {
-			if !s.nested && limit != held.Forever && t.mayPass(err) {
+			s.noteRoom(err, asked)
+			if !s.nested && limit != held.Forever && mayPass(err) && !s.givesUpOnRoom(lease) {
 				t.lose(loss{cause: busyKey, key: lease.Name, err: err, timedOut: !onlyTried})
 			}
 			return err
@@ -212,13 +213,30 @@ func (t *Tx) takeLeases(ctx context.Context, w wanted) error {
 		}
 		t.allowance = max(t.allowance, 0)
 	}
+	s.fullSince = time.Time{}
 	return nil
+}
+
+// noteRoom records why a run could not take a lease that it asked for at the given time.
+func (s *series) noteRoom(err error, asked time.Time) {
+	switch {
+	case !lacksRoom(err):
+		s.fullSince = time.Time{}
+	case s.fullSince.IsZero():
+		s.fullSince = asked
+	}
+}
+
+// givesUpOnRoom ends the call after a TTL in which its leases never fitted together, as a
+// nested lease does. Whoever has the room may keep it, or be waiting for the caller.
+func (s *series) givesUpOnRoom(lease held.Want) bool {
+	return !s.fullSince.IsZero() && time.Since(s.fullSince) > cmp.Or(lease.TTL, held.DefaultTTL)
 }
 
 // mayPass reports whether a limited wait for a lease may succeed if it is made again.
 // ErrLost is among these, as forupdate's locks end when the database sees a deadlock.
-func (t *Tx) mayPass(err error) bool {
-	return errors.Is(err, driver.ErrBusy) && !errors.Is(err, fencerow.ErrCircle) || t.mayFindRoom(err) || errors.Is(err, driver.ErrLost)
+func mayPass(err error) bool {
+	return errors.Is(err, driver.ErrBusy) && !errors.Is(err, fencerow.ErrCircle) || lacksRoom(err) || errors.Is(err, driver.ErrLost)
 }
 
 // enter waits for a place in the pool's count. A transaction that one of ours on the

@@ -102,6 +102,8 @@ type series struct {
 	leased map[store.FenceRow]bool
 	// These mean that the last run, as it began, could not lock that row, or had no place.
 	alone, crowdedOut bool
+	// fullSince is when the runs that have all lacked room for a lease began, or zero.
+	fullSince time.Time
 	// limited is the last run's loss, if the function's own deadline limits the wait for
 	// its key. Once that has passed, the key is overdue, and later runs only try it.
 	limited loss

@@ -171,7 +171,7 @@ func (t *Tx) Await(ctx context.Context, key string, ttl time.Duration, take func
 	}
 	err := t.await(ctx, keys, func(limit time.Duration, brief bool) (string, error) {
 		if brief {
-			return key, t.takeBriefly(ctx, limit, take)
+			return key, takeBriefly(ctx, limit, take)
 		}
 		return key, take(ctx, limit)
 	})
@@ -189,18 +189,17 @@ func (t *Tx) Await(ctx context.Context, key string, ttl time.Duration, take func
 // takeBriefly also ends a wait for a connection or a pooler, which the run itself may
 // be in the way of. That gets a second, or a slow commit would cost a free key a run. The
 // margin lets a wait in the server end first, and keep its connection.
-func (t *Tx) takeBriefly(ctx context.Context, limit time.Duration, take func(context.Context, time.Duration) error) error {
+func takeBriefly(ctx context.Context, limit time.Duration, take func(context.Context, time.Duration) error) error {
 	brief, giveUp := context.WithTimeout(ctx, max(limit, firstKeyWait)+laterKeyWait)
 	defer giveUp()
 	err := take(brief, limit)
-	if err != nil && ctx.Err() == nil && (brief.Err() != nil || t.mayFindRoom(err)) {
+	if err != nil && ctx.Err() == nil && (brief.Err() != nil || lacksRoom(err)) {
 		return driver.ErrBusy
 	}
 	return err
 }
 
-// mayFindRoom reports whether a lease was refused a connection that a later run could get.
-// A lease around the transaction would keep its own through every run, and so a circle.
-func (t *Tx) mayFindRoom(err error) bool {
-	return errors.Is(err, driver.ErrFull) || errors.Is(err, conns.ErrCircle) && held.LeaseOf(t.ctx) == nil
+// lacksRoom reports whether a lease was refused a connection that others' locks occupy.
+func lacksRoom(err error) bool {
+	return errors.Is(err, driver.ErrFull) || errors.Is(err, conns.ErrCircle)
 }
