@@ -154,6 +154,7 @@ func (c *counter) requests() {
 	defer g.Close(ctx)
 	work := func(context.Context) ([]byte, error) { return []byte("done"), nil }
 	inTx := func(ctx context.Context, _ *sql.Tx) ([]byte, error) { return work(ctx) }
+	require.NoError(c.t, errorOf(g.Do(ctx, idempotency.Request{Key: "again"}, work))) // the original, which must not be counted as a replay
 	for suffix, key := range map[string]func() string{"": rand.Text, ", a replay": func() string { return "again" }} {
 		c.call("`DoTx` or `TxMiddleware`"+suffix, func() error { return errorOf(g.DoTx(ctx, idempotency.Request{Key: key()}, inTx)) })
 		c.call("`Guard.Do` or `Middleware`"+suffix, func() error { return errorOf(g.Do(ctx, idempotency.Request{Key: key()}, work)) })
@@ -279,10 +280,11 @@ func TestRoundTripsOnAPgxpool(t *testing.T) {
 		return nil
 	}))
 	c.call("`txlock.Do`", func() error { return txlock.Do(ctx, db, "k", target.NothingIn) })
-	for suffix, key := range map[string]func() string{"": rand.Text, ", a replay": func() string { return "again" }} {
-		c.call("`DoTx` or `TxMiddleware`"+suffix, func() error {
-			return errorOf(g.DoTx(ctx, idempotency.Request{Key: key()}, func(context.Context, *sql.Tx) ([]byte, error) { return nil, nil }))
-		})
+	doTx := func(key string) error {
+		return errorOf(g.DoTx(ctx, idempotency.Request{Key: key}, func(context.Context, *sql.Tx) ([]byte, error) { return nil, nil }))
 	}
+	c.call("`DoTx` or `TxMiddleware`", func() error { return doTx(rand.Text()) })
+	require.NoError(t, doTx("again")) // the original, which must not be counted as a replay
+	c.call("`DoTx` or `TxMiddleware`, a replay", func() error { return doTx("again") })
 	require.Equal(t, c.published, c.counts)
 }
