@@ -4,6 +4,7 @@ package target
 import (
 	"context"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -77,11 +78,19 @@ func Databases(kinds ...servers.Kind) []Pair {
 // Empty returns a new database without tables, on the shared server.
 func Empty(t testing.TB, p Pair, opts ...servers.DatabaseOption) Target {
 	if p.Kind == SQLite {
-		return Target{Pair: p, path: filepath.Join(t.TempDir(), "locks.db")}
+		return Target{Pair: p, path: filepath.Join(scratch(t), "locks.db")}
 	}
 	creating <- struct{}{}
 	defer func() { <-creating }()
 	return Target{Pair: p, Server: servers.Shared(t, p.Kind).NewDatabase(t, opts...)}
+}
+
+// scratch returns a folder, until cleanup, beside the servers' files.
+func scratch(t testing.TB) string {
+	dir, err := servers.Scratch()
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+	return dir
 }
 
 // New returns a new, migrated database on the shared server. On Postgres its user has the
