@@ -191,7 +191,8 @@ func (l *loop) execute(line *line, j *job) {
 	}
 	t.busy = true
 	release, due := sync.OnceFunc(func() { t.busy = false }), time.Time{}
-	x := &execution{Scheduler: l.Scheduler, job: j, stopping: l.crew.Stopping, work: l.crew.Working, abandon: true}
+	x := l.newExecution(l.crew.Stopping, l.crew.Working, j)
+	x.abandon = true
 	x.observe = func(st *state) {
 		l.mu.Lock()
 		defer l.mu.Unlock()

@@ -41,6 +41,15 @@ type execution struct {
 	jobErr    error
 }
 
+// newExecution returns one that nobody observes, and whose run is due again at once if it cannot be started.
+func (s *Scheduler) newExecution(stopping, working context.Context, j *job) *execution {
+	return &execution{
+		Scheduler: s, job: j, stopping: stopping, work: working,
+		observe:  func(*state) {},
+		postpone: func() time.Duration { return 0 },
+	}
+}
+
 func (x *execution) run() error {
 	x.owner = rand.Text()
 	lockName := "sqllock:job:" + x.job.name

@@ -165,11 +165,8 @@ func (s *stepper) awaitRun(ctx context.Context, j *job, st *state) error {
 }
 
 func (s *stepper) execute(ctx context.Context, j *job) error {
-	x := &execution{
-		Scheduler: s.Scheduler, job: j, stopping: ctx, work: ctx,
-		observe:  func(*state) {},
-		postpone: func() time.Duration { return maxPostponement },
-	}
+	x := s.newExecution(ctx, ctx, j)
+	x.postpone = func() time.Duration { return maxPostponement }
 	switch err := x.run(); {
 	case errors.Is(err, lock.ErrBusy):
 		s.busySince = cmp.Or(s.busySince, time.Now())

@@ -117,7 +117,8 @@ func (c *tickCall) advance(ctx context.Context) (done bool, err error) {
 		return st.firstPending() == nil || c.jobErr == nil, nil
 	}
 
-	x := &execution{Scheduler: c.scheduler, job: c.job, limit: c.tick, stopping: ctx, work: c.working, observe: func(*state) {}}
+	x := c.scheduler.newExecution(ctx, c.working, c.job)
+	x.limit = c.tick
 	err = c.recoverAll(ctx, st)
 	if err == nil {
 		err = x.run()

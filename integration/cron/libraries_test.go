@@ -18,6 +18,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/sqllock/sqllock/integration/internal/await"
+	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/scheduler"
 	"github.com/sqllock/sqllock/sqldb/pgdb"
@@ -197,4 +198,41 @@ func TestGocronShutdownGivesTheGracePeriod(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAWrappedJobWaitsForAPlaceAmongTransactions(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		in := newInstance(t, tg)
+		in.SetMaxOpenConns(2) // which leaves jobs one place
+		spec, tick := daily(10 * time.Minute)
+		call := func(ctx context.Context, name string, first func()) <-chan error {
+			job, err := in.Wrap(name, spec, func(ctx context.Context, _ scheduler.Run) error {
+				first()
+				tx, err := in.BeginTx(ctx, nil)
+				if err != nil {
+					return err
+				}
+				return errors.Join(scheduler.Complete(ctx, tx), tx.Commit())
+			}, scheduler.Transactional())
+			require.NoError(t, err)
+			return await.Go(func() error { return job.RunTick(ctx, tick) })
+		}
+		placed, leave := make(chan struct{}), make(chan struct{})
+		occupant := call(t.Context(), "occupant", func() { close(placed); <-leave })
+		await.Value(t, placed)
+
+		ctx, stop := context.WithCancel(t.Context())
+		stopped := call(ctx, "stopped", func() { t.Error("it ran without a place") })
+		in.await("stopped", 1, scheduler.Running)
+		stop()
+		require.ErrorIs(t, await.Value(t, stopped), context.Canceled)
+		require.Equal(t, []scheduler.Outcome{scheduler.Pending}, outcomes(in.history("stopped")))
+
+		patient := call(t.Context(), "patient", func() {})
+		claimed := in.await("patient", 1, scheduler.Running)[0].Start
+		await.Until(t, "it has given its claim back", func() bool { return in.history("patient")[0].Start.After(claimed) })
+		close(leave)
+		require.NoError(t, errors.Join(await.Value(t, occupant), await.Value(t, patient)))
+		require.Equal(t, []scheduler.Outcome{scheduler.Succeeded}, outcomes(in.history("patient")))
+	})
 }
