@@ -123,13 +123,13 @@ func (c *client) try(ctx context.Context, key string, ttl time.Duration, id stri
 		if v.carried() {
 			return g, nil
 		}
-		if v.no < len(g.client.servers) { // some server has the key, or may yet
+		if v.no < v.servers { // some server has the key, or may yet
 			brief, cancel := context.WithTimeout(ctx, straggler)
 			g.vote(brief, undo)
 			cancel()
 		}
 		switch {
-		case v.yes+v.no < v.quorum:
+		case !v.quorate():
 			if redis.IsReadOnlyError(errors.Join(v.errs...)) {
 				// It is an outage too, as in a failover the primary's address leads here for a while.
 				return nil, fmt.Errorf("%w: Redis is a replica; connect to the primary: %w", driver.ErrUnsupported, v.failure(ctx))
@@ -146,7 +146,7 @@ func (g *grant) ask(ctx context.Context, script *redis.Script) error {
 	switch v := g.vote(ctx, script); {
 	case v.carried():
 		return nil
-	case v.no > len(g.client.servers)-v.quorum:
+	case v.defeated():
 		return fmt.Errorf("%w: Redis no longer has it", driver.ErrLost)
 	default:
 		return v.failure(ctx)

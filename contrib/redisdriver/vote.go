@@ -11,15 +11,18 @@ import (
 	"github.com/sqllock/sqllock/lock/driver"
 )
 
-// straggler is how long a split vote waits for the servers that have not answered.
+// straggler is how long a split vote on a new lock waits for the servers that have not answered.
 const straggler = 100 * time.Millisecond
 
 type votes struct {
-	quorum, yes, no int
-	errs            []error
+	servers, yes, no int
+	errs             []error
 }
 
-func (v votes) carried() bool { return v.yes >= v.quorum }
+func (v votes) quorum() int    { return v.servers/2 + 1 }
+func (v votes) quorate() bool  { return v.yes+v.no >= v.quorum() }
+func (v votes) carried() bool  { return v.yes >= v.quorum() }
+func (v votes) defeated() bool { return v.servers-v.no < v.quorum() }
 
 func (v votes) failure(ctx context.Context) error {
 	err := errors.Join(v.errs...)
@@ -28,15 +31,13 @@ func (v votes) failure(ctx context.Context) error {
 		return ctx.Err()
 	case redis.IsAuthError(err) || redis.IsPermissionError(err):
 		return fmt.Errorf("sqllock: %w", err)
-	case err == nil:
-		err = errors.New("too few servers answered")
 	}
 	return fmt.Errorf("%w: %w", driver.ErrUnavailable, err)
 }
 
-// vote runs a script on every server, and returns once a majority says yes, or soon
-// after one has answered. The other calls go on. Each waits for its server to answer
-// the acquire, which could otherwise land after its release.
+// vote runs a script on every server, and returns once the result is known. Only an acquire
+// gives up on stragglers, as it can try again. Their calls go on. Each waits for its
+// server to answer the acquire, which could otherwise land after its release.
 func (g *grant) vote(ctx context.Context, script *redis.Script) votes {
 	type answer struct {
 		yes bool
@@ -65,10 +66,13 @@ func (g *grant) vote(ctx context.Context, script *redis.Script) votes {
 		})
 	}
 
-	v := votes{quorum: len(servers)/2 + 1}
+	v := votes{servers: len(servers)}
 	var enough <-chan time.Time
-	for n := 0; n < len(servers) && !v.carried(); n++ {
-		if enough == nil && v.yes+v.no >= v.quorum {
+	for range servers {
+		if v.carried() || script != acquire && v.defeated() {
+			break
+		}
+		if script == acquire && enough == nil && v.quorate() {
 			enough = time.After(straggler)
 		}
 		select {

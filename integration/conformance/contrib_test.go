@@ -76,6 +76,18 @@ func TestRedis(t *testing.T) {
 		require.ErrorIs(t, alone.TryDo(ctx, "other", target.Nothing), lock.ErrUnavailable)
 	})
 
+	t.Run("redlock waits for the slow server that decides", func(t *testing.T) {
+		slow := proxy.Start(t, servers.StartRedis(t).Addr)
+		taken, ctx := fresh(t), t.Context()
+		require.NoError(t, taken.Set(ctx, "sqllock:k", "another", 0).Err())
+		l := newLocker(t, redisdriver.New(fresh(t), taken, redisClient(t, slow.Addr())))
+		lease, err := l.Acquire(ctx, "k")
+		require.NoError(t, err)
+
+		slow.Delay(100 * time.Millisecond)
+		require.NoError(t, lease.Release(ctx))
+	})
+
 	t.Run("waiters subscribe", func(t *testing.T) {
 		c, ctx := fresh(t), t.Context()
 		lease, err := newLocker(t, redisdriver.New(c)).Acquire(ctx, "k")
