@@ -63,11 +63,7 @@ func (c *cell) strike(f fault) error {
 		return err
 	}
 	survivors := slices.DeleteFunc(slices.Clone(c.members[:]), func(other *member) bool { return other == m && m.Process != before })
-	limit := recovery
-	if c.spec.SmallPool {
-		limit = patience
-	}
-	if err := c.awaitProgress(now(), limit, survivors...); err != nil {
+	if err := c.awaitRecovery(survivors); err != nil {
 		return err
 	}
 	if m.Process == before {
@@ -79,6 +75,23 @@ func (c *cell) strike(f fault) error {
 		}
 		return nil
 	})
+}
+
+func (c *cell) awaitRecovery(survivors []*member) error {
+	switch {
+	case !c.spec.SmallPool:
+		return c.awaitProgress(now(), recovery, survivors...)
+	case !c.spec.FullPool:
+		return c.awaitProgress(now(), patience, survivors...)
+	}
+	// Beside a full pool, LockAll returns ErrBusy after waiting a second for a lease. It
+	// is sure to succeed only while the leases on its keys rest.
+	healed := now()
+	if err := c.awaitWorkloads(healed, patience, except(c.spec.Workloads, "txlock-all"), survivors...); err != nil {
+		return err
+	}
+	defer c.suspend([]string{"multi-key"}, c.members[:]...)()
+	return c.awaitProgress(healed, patience)
 }
 
 type injection = func(c *cell, m *member, d time.Duration) error
