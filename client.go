@@ -38,6 +38,7 @@ type Client struct {
 	detach []func()
 
 	mu      sync.Mutex
+	calls   map[*call]struct{}
 	run     *run             // the latest call of Run
 	failing map[string]error // by loop, if its last round failed
 	closing bool
@@ -57,7 +58,7 @@ func Open(ctx context.Context, db *sqldb.DB, opts ...Option) (*Client, error) {
 	for _, o := range opts {
 		o(&cfg)
 	}
-	c := &Client{failing: map[string]error{}}
+	c := &Client{calls: map[*call]struct{}{}, failing: map[string]error{}}
 	if err := c.open(ctx, db, cfg); err != nil {
 		return nil, errors.Join(err, c.Close(context.WithoutCancel(ctx)))
 	}
@@ -66,7 +67,8 @@ func Open(ctx context.Context, db *sqldb.DB, opts ...Option) (*Client, error) {
 
 func (c *Client) open(ctx context.Context, db *sqldb.DB, cfg config) error {
 	handle := store.Of(db).Derive(func(o *store.Options) {
-		o.Namespace, o.Logger, o.Tracer, o.OnRound = cfg.Namespace, cfg.Logger, cfg.Tracer, c.noteRound
+		o.Namespace, o.Logger, o.Tracer = cfg.Namespace, cfg.Logger, cfg.Tracer
+		o.OnRound, o.AroundTick = c.noteRound, c.untilClose
 		for _, apply := range cfg.Handle {
 			apply(o)
 		}
@@ -126,15 +128,16 @@ func (c *Client) makeParts(cfg config) (err error) {
 	return err
 }
 
-// Close stops Run as the end of its context would, and waits for it. It then waits for idempotent
-// requests, cancels the work under any lease that is left, and closes the client's connections.
+// Close stops Run and the calls of wrapped jobs as the end of their contexts would, and waits for
+// them. It then waits for idempotent requests, cancels the work under any lease that is left, and
+// closes the client's connections.
 // Stop your HTTP server first, and close the pool afterwards.
 //
 // If ctx ends first, Close returns its error, and whatever is still held runs out within a TTL.
 // It may be called again, and whether or not Run was.
 func (c *Client) Close(ctx context.Context) error {
 	// Each part may use those that are closed after it.
-	err := c.stopRunning(ctx)
+	err := c.stopCalls(ctx)
 	for _, guard := range []*idempotency.Guard{c.Requests, c.once} {
 		if guard != nil {
 			err = cmp.Or(err, guard.Close(ctx))

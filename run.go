@@ -4,22 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 )
 
 // A run is one call of Run.
 type run struct {
 	ctx  context.Context // ends when the loops are to stop
-	stop context.CancelCauseFunc
-	done chan struct{}
-}
-
-func (r *run) isOver() bool {
-	select {
-	case <-r.done:
-		return true
-	default:
-		return false
-	}
+	over bool            // under Client.mu
 }
 
 // Run runs jobs and tasks until ctx ends or Close is called. It then starts no more, gives
@@ -27,52 +20,97 @@ func (r *run) isOver() bool {
 //
 // An outage is logged and waited out. After a failure that waiting cannot mend, such as
 // missing tables, Run stops in the same way and returns it.
-func (c *Client) Run(ctx context.Context) error {
-	r, err := c.startRunning(ctx)
+func (c *Client) Run(ctx context.Context) error { return c.untilClose(ctx, c.runLoops) }
+
+func (c *Client) runLoops(ctx context.Context) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	finish, err := c.startRun(ctx)
 	if err != nil {
 		return err
 	}
-	defer close(r.done)
+	defer finish()
 	loops := []func(context.Context) error{c.Cron.Run, c.Tasks.Run}
 	ended := make(chan error, len(loops))
 	for _, loop := range loops {
-		go func() { ended <- loop(r.ctx) }()
+		go func() { ended <- loop(ctx) }()
 	}
 	for range loops {
 		err = cmp.Or(err, <-ended)
-		r.stop(err)
+		stop(err)
 	}
 	return err
 }
 
-func (c *Client) startRunning(ctx context.Context) (*run, error) {
+func (c *Client) startRun(ctx context.Context) (finish func(), err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch {
-	case c.closing:
-		return nil, errClosed
-	case c.run != nil && !c.run.isOver():
+	if c.run != nil && !c.run.over {
 		return nil, errors.New("sqllock: the client is already running")
 	}
-	c.run = &run{done: make(chan struct{})}
-	c.run.ctx, c.run.stop = context.WithCancelCause(ctx)
+	c.run = &run{ctx: ctx}
 	clear(c.failing)
-	return c.run, nil
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.run.over = true
+	}, nil
 }
 
-func (c *Client) stopRunning(ctx context.Context) error {
+// A call is Run, or a tick of a wrapped job, in progress.
+type call struct {
+	stop context.CancelCauseFunc
+	done chan struct{}
+}
+
+// untilClose calls fn with a context that Close ends. Close then waits for it.
+func (c *Client) untilClose(ctx context.Context, fn func(context.Context) error) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	this := &call{stop: stop, done: make(chan struct{})}
+	if err := c.enter(this); err != nil {
+		return err
+	}
+	defer c.leave(this)
+	err := fn(ctx)
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errClosed) {
+		return fmt.Errorf("%w: %w", errClosed, err)
+	}
+	return err
+}
+
+func (c *Client) enter(this *call) error {
 	c.mu.Lock()
-	r := c.run
+	defer c.mu.Unlock()
+	if c.closing {
+		return errClosed
+	}
+	c.calls[this] = struct{}{}
+	return nil
+}
+
+func (c *Client) leave(this *call) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.calls, this)
+	close(this.done)
+}
+
+// stopCalls stops them all before it waits, so that none takes a place that another leaves.
+func (c *Client) stopCalls(ctx context.Context) error {
+	c.mu.Lock()
 	c.closing = true
+	calls := slices.Collect(maps.Keys(c.calls))
 	c.mu.Unlock()
-	if r == nil || r.isOver() {
-		return nil
+	for _, call := range calls {
+		call.stop(errClosed)
 	}
-	r.stop(nil)
-	select {
-	case <-r.done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	for _, call := range calls {
+		select {
+		case <-call.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
+	return nil
 }

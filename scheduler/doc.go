@@ -198,6 +198,6 @@
 //
 // A wrapped job acts only when it is called. It catches up, and notices crashes, at its next tick. During a
 // deploy, each host follows its own spec, and a tick of the old spec that no host calls is missed. When the
-// context of a call ends, as at gocron's Shutdown, a running job has the same grace period as under Run. Give
-// gocron a WithStopTimeout that is longer, or it returns while the job still runs.
+// context of a call ends, as at gocron's Shutdown, or its client is closed, a running job has the same grace
+// period as under Run. Give gocron a WithStopTimeout that is longer, or it returns while the job still runs.
 package scheduler

@@ -65,8 +65,19 @@ func (w *Wrapped) RunContext(ctx context.Context) error {
 // RunTick waits until the database says that tick is due, and runs the job unless
 // another instance, or a call for a later tick, accounts for it. It returns the
 // job's error, after any retries, if it ran here, and [ErrUnknownJob] after Remove.
-// Once ctx has ended it starts nothing, and a running job has the grace period.
+//
+// Once ctx has ended it starts nothing, and a running job has the grace period. If the job
+// has not run, RunTick returns the context's error, and the tick is left to other instances
+// or to catching up. A client's Close stops a call in the same way, with [lock.ErrClosed].
 func (w *Wrapped) RunTick(ctx context.Context, tick time.Time) error {
+	around := w.scheduler.store.Options().AroundTick
+	if around == nil {
+		return w.runTick(ctx, tick)
+	}
+	return around(ctx, func(ctx context.Context) error { return w.runTick(ctx, tick) })
+}
+
+func (w *Wrapped) runTick(ctx context.Context, tick time.Time) error {
 	s, j := w.scheduler, w.job
 	defer s.store.Use()(context.WithoutCancel(ctx))
 	defer s.awaitHooks(ctx)

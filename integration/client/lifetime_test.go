@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -137,4 +138,77 @@ func TestCheckFindsAServerThatHasStoppedTakingWrites(t *testing.T) {
 	_, err := tg.Server.Admin().Open(t).ExecContext(t.Context(), "SET GLOBAL read_only = 1")
 	require.NoError(t, err)
 	require.ErrorIs(t, r.Check(t.Context()), lock.ErrUnsupported)
+}
+
+func TestCloseStopsWrappedJobsAsItStopsRun(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		ctx := t.Context()
+		r, observer := open(t, tg), open(t, tg)
+		r.pool.SetMaxOpenConns(2) // which leaves jobs one place
+		tick := time.Now().UTC().Add(-10 * time.Minute).Truncate(time.Minute)
+		spec := fmt.Sprintf("%d %d * * *", tick.Minute(), tick.Hour())
+		call := func(name string, tick time.Time, first func(context.Context)) <-chan error {
+			job, err := r.Cron.Wrap(name, spec, func(ctx context.Context, _ scheduler.Run) error {
+				first(ctx)
+				tx, err := r.pool.BeginTx(ctx, nil)
+				if err != nil {
+					return err
+				}
+				return errors.Join(scheduler.Complete(ctx, tx), tx.Commit())
+			}, scheduler.Transactional())
+			require.NoError(t, err)
+			return await.Go(func() error { return job.RunTick(ctx, tick) })
+		}
+		outcomes := func(name string) (all []scheduler.Outcome) {
+			records, _ := observer.Cron.History(ctx, scheduler.Query{Job: name})
+			for _, record := range records {
+				all = append(all, record.Outcome)
+			}
+			return all
+		}
+		never := func(context.Context) { t.Error("a job was started during the shutdown") }
+
+		started, finish := make(chan struct{}), make(chan struct{})
+		running := call("running", tick, func(ctx context.Context) {
+			close(started)
+			select {
+			case <-finish:
+			case <-ctx.Done():
+			}
+		})
+		await.Value(t, started)
+		queued, early := call("queued", tick, never), call("early", tick.Add(24*time.Hour), never)
+		await.Until(t, "it waits for a place", func() bool { return len(outcomes("queued")) > 0 })
+
+		closed := await.Go(func() error { return r.Close(ctx) })
+		require.ErrorIs(t, await.Value(t, queued), lock.ErrClosed)
+		require.ErrorIs(t, await.Value(t, early), lock.ErrClosed)
+		require.ErrorIs(t, await.Value(t, call("late", tick, never)), lock.ErrClosed)
+		require.Empty(t, closed, "Close did not wait for the job")
+		close(finish)
+		require.NoError(t, errors.Join(await.Value(t, running), await.Value(t, closed)))
+		require.Equal(t, []scheduler.Outcome{scheduler.Succeeded}, outcomes("running"))
+		require.Equal(t, []scheduler.Outcome{scheduler.Pending}, outcomes("queued"))
+	})
+}
+
+func TestCloseCancelsAWrappedJobAfterTheGracePeriod(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		r := open(t, tg, sqllock.WithGrace(10*time.Millisecond))
+		started := make(chan struct{})
+		job, err := r.Cron.Wrap("export", "@every 1s", func(ctx context.Context, _ scheduler.Run) error {
+			close(started)
+			<-ctx.Done()
+			return ctx.Err()
+		}, scheduler.WithRetries(1, time.Hour))
+		require.NoError(t, err)
+		call := await.Go(func() error { return job.RunContext(t.Context()) })
+		await.Value(t, started)
+		require.NoError(t, r.Close(t.Context()))
+		require.ErrorIs(t, await.Value(t, call), lock.ErrClosed)
+
+		records, err := open(t, tg).Cron.History(t.Context(), scheduler.Query{Job: "export"})
+		require.NoError(t, err)
+		require.True(t, slices.ContainsFunc(records, func(r scheduler.Record) bool { return r.Outcome == scheduler.Stopped }), records)
+	})
 }

@@ -15,9 +15,9 @@ import (
 // defaultPins is for a pool without a limit, so that locks cannot use up the server's connections.
 const defaultPins = 64
 
-// ErrCircle refuses a claim whose holder waits for others that wait for it. They could go
+// ErrPinCircle refuses a claim whose holder waits for others that wait for it. They could go
 // on if it gave up its pins.
-var ErrCircle = fmt.Errorf("%w", driver.ErrUnsupported)
+var ErrPinCircle = fmt.Errorf("%w", driver.ErrUnsupported)
 
 // Pins limits the connections in whose sessions locks live. Set Usage before the first call.
 type Pins struct {
@@ -103,12 +103,7 @@ func (p *Pins) Claim(ctx context.Context, c Claim) (*Pin, error) {
 	defer block(-1)
 	limit := p.limit()
 	if len(c.Held) > 0 && p.allBlocked() {
-		cause := ErrCircle
-		if p.allAmong(c.Held) {
-			cause = driver.ErrUnsupported
-		}
-		return nil, fmt.Errorf("%w: all %d connections that locks may take are held by callers waiting for one more; "+
-			"nested locks need a pool of at least %d, or use uniquekey", cause, limit, limit+3)
+		return nil, p.refuseNested(c)
 	}
 
 	p.mu.Unlock()
@@ -156,6 +151,16 @@ func (pin *Pin) Release() {
 }
 
 // The rest is called with the mutex held.
+
+// refuseNested explains why waiting cannot help a claim, when every pin's holder waits for one more.
+func (p *Pins) refuseNested(c Claim) error {
+	cause, holders := ErrPinCircle, "callers that wait"
+	if p.allAmong(c.Held) {
+		cause, holders = driver.ErrUnsupported, "this caller, which waits"
+	}
+	return fmt.Errorf("%w: all %d connections that locks may take are held by %s for one more; "+
+		"enlarge the pool by one for each lock that is nested, or use uniquekey", cause, p.limit(), holders)
+}
 
 // checkStuck refuses a claim once the pool has been full, and no pin has come free, for
 // Starvation. The pins' holders may need a connection from a transaction that waits here.

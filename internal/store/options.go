@@ -31,6 +31,8 @@ type Options struct {
 	OnJob, OnTask func(name string)
 	// OnRound, if set, is told how each round of a scheduler or a queue went.
 	OnRound func(loop string, err error)
+	// AroundTick, if set, makes each call of a wrapped job, which its client can then stop and wait for.
+	AroundTick func(ctx context.Context, call func(context.Context) error) error
 }
 
 // Reaped says that the reaper has deleted rows of a table.

@@ -201,5 +201,5 @@ func takeBriefly(ctx context.Context, limit time.Duration, take func(context.Con
 
 // lacksRoom reports whether a lease was refused a connection that others' locks occupy.
 func lacksRoom(err error) bool {
-	return errors.Is(err, driver.ErrFull) || errors.Is(err, conns.ErrCircle)
+	return errors.Is(err, driver.ErrFull) || errors.Is(err, conns.ErrPinCircle)
 }

@@ -21,10 +21,13 @@ type Place struct {
 func (p *Place) enter() error {
 	ctx, cancel := context.WithTimeout(p.Stopping, p.Patience)
 	defer cancel()
-	if err := p.Store.Queues().Work.Enter(ctx, time.Now()); err != nil {
-		return fmt.Errorf("%w: other jobs and tasks have all the connections that they may take", txn.ErrNotStarted)
+	switch err := p.Store.Queues().Work.Enter(ctx, time.Now()); {
+	case err == nil:
+		return nil
+	case p.Stopping.Err() != nil:
+		return fmt.Errorf("%w: this instance is stopping", txn.ErrNotStarted)
 	}
-	return nil
+	return fmt.Errorf("%w: other jobs and tasks have all the connections that they may take", txn.ErrNotStarted)
 }
 
 func (p *Place) leave() { p.Store.Queues().Work.Leave() }

@@ -3,9 +3,9 @@ package servers
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -43,12 +43,16 @@ func CopyOf(prototype string) DatabaseOption {
 
 // copyTables does for MySQL what a template does for Postgres.
 func copyTables(ctx context.Context, db *sql.DB, from, to string) error {
-	var tables string
-	const list = "SELECT GROUP_CONCAT(table_name) FROM information_schema.tables WHERE table_schema = ?"
-	if err := db.QueryRowContext(ctx, list, from).Scan(&tables); err != nil {
+	var list []byte
+	const query = "SELECT JSON_ARRAYAGG(table_name) FROM information_schema.tables WHERE table_schema = ?"
+	if err := db.QueryRowContext(ctx, query, from).Scan(&list); err != nil {
 		return err
 	}
-	for table := range strings.SplitSeq(tables, ",") {
+	var tables []string
+	if err := json.Unmarshal(list, &tables); err != nil {
+		return err
+	}
+	for _, table := range tables {
 		for _, step := range []string{"CREATE TABLE %s.%s LIKE %s.%[2]s", "INSERT INTO %s.%s SELECT * FROM %s.%[2]s"} {
 			if _, err := db.ExecContext(ctx, fmt.Sprintf(step, to, table, from)); err != nil {
 				return err
