@@ -83,7 +83,7 @@ func TestSmallPool(t *testing.T) {
 			} {
 				if err := l.Do(ctx, key+" inner", target.Nothing, lock.WithTTL(ttl)); needsAnother {
 					requireOnly(t, err, lock.ErrUnsupported)
-					require.ErrorContains(t, err, "at least 4")
+					require.ErrorContains(t, err, "enlarge the pool by one for each lock that is nested")
 				} else {
 					require.NoError(t, err)
 				}
