@@ -20,22 +20,19 @@ import (
 // Work queues for connections there, so it is held to patience and not to recovery.
 func TestFullPools(t *testing.T) {
 	t.Parallel()
-	groups := [][]target.Pair{{
-		{Strategy: "uniquekey", Kind: servers.MySQL},
-		{Strategy: "forupdate", Kind: servers.Postgres},
-		{Strategy: "advisory", Kind: servers.Postgres},
-	}}
+	// Under the race detector each cell needs most of a core, so there they take turns.
+	groups := map[string][]target.Pair{
+		"uniquekey": {{Strategy: "uniquekey", Kind: servers.MySQL}},
+		"forupdate": {{Strategy: "forupdate", Kind: servers.Postgres}},
+		"advisory":  {{Strategy: "advisory", Kind: servers.Postgres}},
+	}
 	if *atLeast > 0 {
-		groups = nil
+		clear(groups)
 		for _, kind := range target.Kinds {
-			groups = append(groups, target.Pairs(kind))
+			groups[string(kind)] = target.Pairs(kind)
 		}
 	}
-	for _, pairs := range groups {
-		name := string(pairs[0].Kind)
-		if len(groups) == 1 {
-			name = "mixed"
-		}
+	for name, pairs := range groups {
 		t.Run(name, func(t *testing.T) {
 			takeSlot(t)
 			w := &world{t: t}

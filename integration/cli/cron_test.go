@@ -30,7 +30,7 @@ type record struct {
 }
 
 func TestCrontabRunsOnceAcrossHosts(t *testing.T) {
-	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
+	target.Each(t, target.Sample(), func(t *testing.T, tg target.Target) {
 		h := newHost(t, tg)
 		const tick, rare = "@every 1s echo $SQLLOCK_TICK >> ticks\n", "0 0 29 feb * cat && echo $WHO \\%; exit 3%from stdin\n"
 		h.write("first", "WHO=me\n"+tick+rare)

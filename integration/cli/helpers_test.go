@@ -35,11 +35,9 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	binary = filepath.Join(dir, "sqllock")
-	build := exec.Command("go", "build", "-C", "../..", "-o", binary, "./cmd/sqllock")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	code := 1
-	if out, err := build.CombinedOutput(); err != nil {
-		fmt.Printf("%v\n%s", err, out)
+	if err := child.Build("../..", binary, "./cmd/sqllock"); err != nil {
+		fmt.Println(err)
 	} else {
 		code = m.Run()
 	}

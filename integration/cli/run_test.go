@@ -21,7 +21,7 @@ import (
 )
 
 func TestRunExcludes(t *testing.T) {
-	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
+	target.Each(t, target.Sample(), func(t *testing.T, tg target.Target) {
 		h := newHost(t, tg)
 		var all []*process
 		for range 4 {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proc"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -92,11 +93,11 @@ func (in *instance) history(job string) []scheduler.Record {
 // await waits until the job has n records with the outcome, and returns its history.
 func (in *instance) await(job string, n int, outcome scheduler.Outcome) (records []scheduler.Record) {
 	in.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+	for began := time.Now(); ; await.Rest(began) {
 		if records = in.history(job); len(with(records, outcome)) >= n {
 			return records
 		}
-		require.True(in.t, time.Now().Before(deadline), "want %d %s in %+v", n, outcome, records)
+		require.Less(in.t, time.Since(began), patience, "want %d %s in %+v", n, outcome, records)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proc"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
@@ -140,13 +141,13 @@ func (c *cluster) kill(p *proc.Process) {
 
 func (c *cluster) awaitOutcomes(job string, tick time.Time, want ...scheduler.Outcome) {
 	c.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
+	for began := time.Now(); ; await.Rest(began) {
 		records, err := c.History(c.t.Context(), scheduler.Query{Job: job, Since: tick, Before: tick.Add(time.Second)})
 		require.NoError(c.t, err)
 		if slices.Reverse(records); slices.Equal(want, outcomes(records)) {
 			return
 		}
-		require.True(c.t, time.Now().Before(deadline), "want %v, have %+v", want, records)
+		require.Less(c.t, time.Since(began), patience, "want %v, have %+v", want, records)
 	}
 }
 
@@ -200,7 +201,7 @@ func (c *cluster) audit() {
 }
 
 func TestKilledAndFrozenInstances(t *testing.T) {
-	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
+	target.Each(t, target.Sample(), func(t *testing.T, tg target.Target) {
 		c := newCluster(t, tg)
 		c.launch("Pacific/Auckland")
 		c.launch("America/Los_Angeles")
@@ -243,34 +244,24 @@ func TestKilledAndFrozenInstances(t *testing.T) {
 
 func TestDatabaseRestart(t *testing.T) {
 	t.Parallel()
-	for _, kind := range servers.Kinds() {
-		t.Run(string(kind), func(t *testing.T) {
+	for _, pair := range target.Sample() {
+		if pair.Kind == target.SQLite {
+			continue
+		}
+		t.Run(pair.String(), func(t *testing.T) {
 			t.Parallel()
-			server := servers.Start(t, kind)
-			var clusters []*cluster
-			for _, pair := range target.Pairs(kind) {
-				c := newCluster(t, target.On(t, pair.Strategy, server))
-				c.SetMaxIdleConns(0) // the test's own queries have no retry
-				c.launch("Pacific/Auckland")
-				c.launch("UTC")
-				clusters = append(clusters, c)
-			}
-			var held []*proc.Process
-			var ticks []time.Time
-			for _, c := range clusters {
-				c.await("long", 1, scheduler.Skipped)
-				p, tick := c.catch("tx")
-				held, ticks = append(held, p), append(ticks, tick)
-			}
+			server := servers.Start(t, pair.Kind)
+			c := newCluster(t, target.On(t, pair.Strategy, server))
+			c.SetMaxIdleConns(0) // the test's own queries have no retry
+			c.launch("Pacific/Auckland")
+			c.launch("UTC")
+			c.await("long", 1, scheduler.Skipped)
+			held, tick := c.catch("tx")
 			server.Kill()
-			for _, p := range held {
-				p.Send("go")
-			}
+			held.Send("go")
 			server.Restart()
-			for i, c := range clusters {
-				c.awaitOutcomes("tx", ticks[i], scheduler.Crashed, scheduler.Succeeded)
-				c.audit()
-			}
+			c.awaitOutcomes("tx", tick, scheduler.Crashed, scheduler.Succeeded)
+			c.audit()
 		})
 	}
 }

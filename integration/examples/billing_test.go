@@ -11,10 +11,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/sqllock/sqllock/integration/internal/child"
 )
 
 func TestBillingServesAndStopsAtSIGTERM(t *testing.T) {
-	service := exec.CommandContext(t.Context(), build(t, "billing"), "-db", filepath.Join(t.TempDir(), "billing.db"), "-listen", "127.0.0.1:0")
+	service := exec.CommandContext(t.Context(), child.Program(t, "./examples/billing"), "-db", filepath.Join(t.TempDir(), "billing.db"), "-listen", "127.0.0.1:0")
 	out, err := service.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, service.Start())

@@ -3,25 +3,17 @@ package examples
 
 import (
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/sqllock/sqllock/integration/internal/servers"
+	"github.com/sqllock/sqllock/integration/internal/child"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
 
-func build(t *testing.T, example string) string {
-	binary := filepath.Join(t.TempDir(), example)
-	out, err := exec.Command("go", "build", "-C", "../..", "-o", binary, "./examples/"+example).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return binary
-}
-
 func TestCluster(t *testing.T) {
-	cluster := build(t, "cluster")
+	cluster := child.Program(t, "./examples/cluster")
 	run := func(t *testing.T, args ...string) {
 		t.Parallel()
 		out, err := exec.Command(cluster, args...).CombinedOutput()
@@ -30,7 +22,7 @@ func TestCluster(t *testing.T) {
 		require.Contains(t, string(out), "took over after")
 	}
 	t.Run("default", func(t *testing.T) { run(t) })
-	for _, p := range target.Pairs(servers.Kinds()...) {
+	for _, p := range target.Sample() {
 		t.Run(p.String(), func(t *testing.T) { run(t, "-db", target.Empty(t, p).URL(), "-strategy", p.Strategy) })
 	}
 	t.Run("refusal", func(t *testing.T) {

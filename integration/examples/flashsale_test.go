@@ -35,7 +35,7 @@ func serve(t *testing.T, binary string, args ...string) (*child.Process, string)
 
 // The databases take turns, as each sale keeps the machine busy.
 func TestFlashSaleSurvivesAKill(t *testing.T) {
-	flashsale := build(t, "flashsale")
+	flashsale := child.Program(t, "./examples/flashsale")
 	for _, pair := range target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB, target.SQLite) {
 		t.Run(string(pair.Kind), func(t *testing.T) {
 			tg, buyers := target.Empty(t, pair), "2000"
@@ -52,7 +52,7 @@ func TestFlashSaleSurvivesAKill(t *testing.T) {
 			require.NoError(t, load.Start())
 			c := tg.Connect(t)
 			const count = "SELECT count(*) FROM flashsale_orders"
-			for deadline := time.Now().Add(time.Minute); c.Int(t, count) < 100; time.Sleep(time.Millisecond) {
+			for deadline := time.Now().Add(time.Minute); c.Int(t, count) < 100; time.Sleep(5 * time.Millisecond) {
 				require.True(t, time.Now().Before(deadline))
 			}
 			victim.Signal(syscall.SIGKILL)
@@ -68,7 +68,7 @@ func TestFlashSaleSurvivesAKill(t *testing.T) {
 }
 
 func TestFlashSaleRules(t *testing.T) {
-	flashsale := build(t, "flashsale")
+	flashsale := child.Program(t, "./examples/flashsale")
 	fresh := func() string { return target.Empty(t, target.Pair{Kind: target.SQLite}).URL() }
 
 	_, url := serve(t, flashsale, "-db", fresh(), "-opens-in", "1h")
@@ -89,7 +89,7 @@ func TestFlashSaleRules(t *testing.T) {
 
 // The last item's segment is locked by a buyer who then backs out.
 func TestFlashSaleWaitsForALockedSegment(t *testing.T) {
-	flashsale := build(t, "flashsale")
+	flashsale := child.Program(t, "./examples/flashsale")
 	tg := target.Empty(t, target.Pair{Strategy: "uniquekey", Kind: servers.Postgres})
 	_, url := serve(t, flashsale, "-db", tg.URL(), "-items", "1")
 	c := tg.Connect(t)

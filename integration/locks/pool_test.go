@@ -134,7 +134,7 @@ func TestTryWithoutRoomIsFull(t *testing.T) {
 
 // It is not parallel, as thousands of locks would slow the tests that have short TTLs.
 func TestAdvisoryLocksLeaveRoomInTheLockTable(t *testing.T) {
-	c := target.On(t, "advisory", servers.Start(t, servers.Postgres)).Connect(t)
+	c := target.On(t, "advisory", servers.StartWithSmallLockTable(t)).Connect(t)
 	l := c.Locker(t)
 	limit := c.Int(t, "SELECT current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int / 8")
 	first := target.Acquire(t, l, "0")

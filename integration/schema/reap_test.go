@@ -92,7 +92,7 @@ func TestOnceDeletesExpiredRowsAndNoOthers(t *testing.T) {
 }
 
 func TestReaperIsOnByDefault(t *testing.T) {
-	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
+	target.Each(t, target.Sample(), func(t *testing.T, tg target.Target) {
 		c := tg.ForQueries().Connect(t)
 		fill(t, c, "locks", expired, "dead")
 		tg.Connect(t).Locker(t)

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,13 +15,6 @@ import (
 	"github.com/sqllock/sqllock/integration/internal/child"
 	"github.com/sqllock/sqllock/integration/internal/target"
 )
-
-func build(t *testing.T, pkg string) string {
-	binary := filepath.Join(t.TempDir(), filepath.Base(pkg))
-	out, err := exec.Command("go", "build", "-C", "../..", "-o", binary, pkg).CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	return binary
-}
 
 // serve starts a program, and returns the address that it prints. It must stop cleanly at the end.
 func serve(t *testing.T, cmd *exec.Cmd) (address string, log *lockedBuffer) {
@@ -50,7 +42,7 @@ func serve(t *testing.T, cmd *exec.Cmd) (address string, log *lockedBuffer) {
 
 func TestCommand(t *testing.T) {
 	t.Parallel()
-	binary, tg := build(t, "./cmd/sqllock"), target.New(t, sqlite)
+	binary, tg := child.Program(t, "./cmd/sqllock"), target.New(t, sqlite)
 	a := newApp(t, tg, "").stock(t)
 	ui := func(password string, args ...string) *exec.Cmd {
 		cmd := exec.Command(binary, append([]string{"ui", "--listen", "127.0.0.1:0"}, args...)...)
@@ -104,7 +96,7 @@ func TestCommand(t *testing.T) {
 
 func TestExampleFillsEveryScreen(t *testing.T) {
 	t.Parallel()
-	address, _ := serve(t, exec.Command(build(t, "./examples/cluster"), "-ui"))
+	address, _ := serve(t, exec.Command(child.Program(t, "./examples/cluster"), "-ui"))
 	for page, want := range map[string]string{"": "2 Dead tasks", "locks": "export:ledger", "jobs": "Succeeded,", "tasks": "410 Gone", "requests": "order 1042"} {
 		await.Until(t, "/"+page+" shows "+want, func() bool {
 			body := send(t, http.MethodGet, strings.Replace(address, "?", page+"?", 1), "").body

@@ -283,7 +283,9 @@ func send(t testing.TB, method, address, form string, headers ...string) reply {
 func (s *site) get(t testing.TB, page string) string {
 	t.Helper()
 	r := send(t, http.MethodGet, s.URL+"/"+strings.TrimPrefix(page, "./"), "")
-	require.Equal(t, http.StatusOK, r.code, "%s: %s", page, text(r.body))
+	if r.code != http.StatusOK { // text is slow under the race detector
+		t.Fatalf("%s: status %d: %s", page, r.code, text(r.body))
+	}
 	return r.body
 }
 

@@ -145,7 +145,7 @@ func workForever(args []string) error {
 }
 
 func TestWorkWhoseOnlyInstanceWasKilled(t *testing.T) {
-	target.Each(t, target.Pairs(), func(t *testing.T, tg target.Target) {
+	target.Each(t, target.Sample(), func(t *testing.T, tg target.Target) {
 		s := newSite(t, tg, dashboard.Read)
 		worker := proc.Start(t, "worker", tg.URL(), tg.Strategy)
 		await.Until(t, "both have been running for a while", func() bool {

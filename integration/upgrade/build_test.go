@@ -13,6 +13,9 @@ import (
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/sqllock/sqllock/integration/internal/child"
+	"github.com/sqllock/sqllock/integration/internal/servers"
 )
 
 // A build is one of the worker's binaries.
@@ -61,15 +64,27 @@ func buildAll() error {
 	return group.Wait()
 }
 
+// compileRelease keeps the release's files in one place, as the go command would compile
+// them again in any other.
 func (b build) compileRelease() error {
-	archive, tree := b.path()+".tar", string(b)+"-tree"
-	if err := run(repository, "git", "archive", "--prefix="+tree+"/", "--output="+archive, releases[b].commit); err != nil {
+	tree := filepath.Join(servers.CacheDir(), "releases", releases[b].commit)
+	if _, err := os.Stat(tree); err != nil {
+		if err := b.extract(tree); err != nil {
+			return err
+		}
+	}
+	return b.compile(tree)
+}
+
+func (b build) extract(tree string) error {
+	archive, files := b.path()+".tar", b.path()+"-tree"
+	if err := run(repository, "git", "archive", "--prefix="+filepath.Base(files)+"/", "--output="+archive, releases[b].commit); err != nil {
 		return fmt.Errorf("%w: %w", errNoHistory, err)
 	}
 	if err := run(binaries, "tar", "-xf", archive); err != nil {
 		return err
 	}
-	return b.compile(filepath.Join(binaries, tree))
+	return servers.SaveCopy(files, tree)
 }
 
 func (b build) path() string { return filepath.Join(binaries, string(b)) }
@@ -87,17 +102,12 @@ func (b build) compile(tree string) error {
 	for _, ending := range releases[b].lacks {
 		files = slices.DeleteFunc(files, func(file string) bool { return strings.HasSuffix(file, ending) })
 	}
-	args := []string{"build", "-ldflags=-s", "-o", b.path()}
-	if b != current { // a release is compiled afresh each time, which is quicker without optimising
-		args = append(args, "-gcflags=github.com/sqllock/sqllock/...=-N -l -dwarf=false")
-	}
-	return run(tree, "go", append(args, files...)...)
+	return child.Build(tree, b.path(), files...)
 }
 
 func run(dir, program string, args ...string) error {
 	cmd := exec.Command(program, args...)
-	// The command's tests also build without cgo, so the drivers are compiled once for both.
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0", "GOWORK=off")
+	cmd.Dir = dir
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s %s: %w: %s", program, args[0], err, strings.TrimSpace(string(out)))
 	}

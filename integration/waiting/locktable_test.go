@@ -107,7 +107,7 @@ func TestTheSharedLabelEndsOnlyAFormerHolder(t *testing.T) {
 
 // It is not parallel, as thousands of locks would slow the tests that have short TTLs.
 func TestInstancesTogetherLeaveRoomInTheLockTable(t *testing.T) {
-	tg := target.On(t, "advisory", servers.Start(t, servers.Postgres))
+	tg := target.On(t, "advisory", servers.StartWithSmallLockTable(t))
 	observer := tg.Connect(t)
 	table := observer.Int(t, "SELECT current_setting('max_locks_per_transaction')::int * current_setting('max_connections')::int")
 	const instances = 4

@@ -58,7 +58,13 @@ func Value[T any](t testing.TB, c <-chan T) (v T) {
 // Until calls holds on the test's own goroutine, so that it may fail the test.
 func Until(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "timed out waiting until %s", what)
+	for began := time.Now(); !holds(); Rest(began) {
+		require.Less(t, time.Since(began), Patience, "timed out waiting until %s", what)
 	}
+}
+
+// Rest sleeps between two looks of a wait. A long wait looks less often, or the tests
+// that wait would keep the processor from those that work.
+func Rest(began time.Time) {
+	time.Sleep(min(20*time.Millisecond+time.Since(began)/8, 200*time.Millisecond))
 }

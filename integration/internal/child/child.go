@@ -1,4 +1,4 @@
-// Package child runs operating-system processes that do not outlive their parent.
+// Package child builds programs, and runs operating-system processes that do not outlive their parent.
 package child
 
 import (

@@ -32,3 +32,11 @@ func (s *Server) LimitServerConnections(n int) {
 		return console.exec(ctx, fmt.Sprintf("SET default_pool_size = %d", n))
 	}))
 }
+
+// StartWithSmallLockTable runs a private Postgres whose lock table has 5,000 entries.
+func StartWithSmallLockTable(t testing.TB) *Server {
+	t.Helper()
+	s := Start(t, Postgres)
+	s.RestartWith("--max_locks_per_transaction=10")
+	return s
+}

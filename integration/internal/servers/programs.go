@@ -24,8 +24,8 @@ func (k Kind) Release() string {
 	return map[Kind]string{Postgres: "18", MySQL: "8.4"}[k]
 }
 
-// cacheDir makes the same choice as scripts/cache-dir.
-func cacheDir() string {
+// CacheDir is where things are kept between runs. It makes the same choice as scripts/cache-dir.
+func CacheDir() string {
 	if dir := os.Getenv("SQLLOCK_TEST_CACHE"); dir != "" {
 		return dir
 	}
@@ -45,7 +45,7 @@ func Strict() bool { return InCI() || os.Getenv(OldestEnv) != "" }
 var condaPackages = map[Kind]string{Postgres: "postgresql", MySQL: "mysql-server"}
 
 func (k Kind) condaDir() string {
-	return filepath.Join(cacheDir(), condaPackages[k]+"-"+k.Release(), "bin")
+	return filepath.Join(CacheDir(), condaPackages[k]+"-"+k.Release(), "bin")
 }
 
 const (

@@ -23,7 +23,7 @@ func (l *Local) fromTemplate(ctx context.Context, initialise func(context.Contex
 		return err
 	}
 	build := sha256.Sum256(fmt.Append(nil, templateFormat, program, info.Size(), info.ModTime().Unix()))
-	template := filepath.Join(cacheDir(), "templates", fmt.Sprintf("%s-%x", l.kind, build[:6]))
+	template := filepath.Join(CacheDir(), "templates", fmt.Sprintf("%s-%x", l.kind, build[:6]))
 
 	if _, err := os.Stat(template); err == nil {
 		// Postgres insists on this mode.
@@ -35,23 +35,23 @@ func (l *Local) fromTemplate(ctx context.Context, initialise func(context.Contex
 	if err := initialise(ctx); err != nil {
 		return err
 	}
-	return saveTemplate(l.dir.data(), template)
+	return SaveCopy(l.dir.data(), template)
 }
 
-// saveTemplate publishes by renaming, so no other process sees half a template.
-func saveTemplate(data, template string) error {
-	if err := os.MkdirAll(filepath.Dir(template), 0o755); err != nil {
+// SaveCopy copies a folder. It publishes by renaming, so no other process sees half of it.
+func SaveCopy(from, to string) error {
+	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
 		return err
 	}
-	draft, err := os.MkdirTemp(filepath.Dir(template), "draft-")
+	draft, err := os.MkdirTemp(filepath.Dir(to), "draft-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(draft)
-	if err := os.CopyFS(draft, os.DirFS(data)); err != nil {
+	if err := os.CopyFS(draft, os.DirFS(from)); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, template); err != nil && !os.IsExist(err) {
+	if err := os.Rename(draft, to); err != nil && !os.IsExist(err) {
 		return err
 	}
 	return nil

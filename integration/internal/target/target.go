@@ -48,6 +48,15 @@ func Pairs(kinds ...servers.Kind) (pairs []Pair) {
 	return pairs
 }
 
+// Sample has each strategy and each kind of database at least once. It is for a test of what
+// is built on a lock, when another test covers that lock on every pair.
+func Sample() []Pair {
+	return []Pair{
+		{"uniquekey", servers.Postgres}, {"advisory", servers.MySQL}, {"forupdate", servers.MariaDB},
+		{"forupdate", servers.PgBouncer}, {"uniquekey", SQLite},
+	}
+}
+
 // A Target is a database and the strategy to use on it.
 type Target struct {
 	Pair
