@@ -44,11 +44,11 @@ func (l *ledger) rewind(ctx context.Context, c *store.Conn, st *state) error {
 	}
 	var untrue stmt.Bytes
 	for _, e := range future {
-		if !e.OnDemand && e.Attempt <= 1 && !e.leftOver() {
-			back = append(back, e.Tick.Add(-time.Microsecond))
-		}
-		if e.Attempt == 0 {
-			untrue = append(untrue, e.key())
+		switch justBefore := e.Tick.Add(-time.Microsecond); {
+		case e.Attempt == 0:
+			back, untrue = append(back, justBefore), append(untrue, e.key())
+		case e.Attempt == 1 && !e.OnDemand && !e.leftOver():
+			back = append(back, later(justBefore, st.now)) // a tick that had really come stays accounted for
 		}
 	}
 	for _, e := range slices.Clone(st.open) {

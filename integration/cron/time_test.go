@@ -90,6 +90,25 @@ func TestRunsOnceOnTheDayTheClocksGoBack(t *testing.T) {
 	require.Equal(t, first.Add(25*time.Hour), jobs[0].Next)
 }
 
+func TestATickThatRanLateUnderAFastClockIsNotAlsoMissed(t *testing.T) {
+	tg := onPostgres(t)
+	tick := time.Now().UTC().Truncate(time.Hour)
+	shiftClock(t, tg, tick.Add(-time.Minute))
+	in := newInstance(t, tg)
+	in.add("j", "@hourly")
+	look := func() { require.NoError(t, in.Resume(t.Context(), "j")) }
+	runAt := func(now time.Time, successes int) []scheduler.Record {
+		shiftClock(t, tg, now)
+		defer in.start()()
+		return in.await("j", successes, scheduler.Succeeded)
+	}
+	look()
+	runAt(tick.Add(20*time.Minute), 1)
+	shiftClock(t, tg, tick.Add(10*time.Minute))
+	look()
+	require.Equal(t, []scheduler.Outcome{scheduler.Succeeded, scheduler.Succeeded}, outcomes(runAt(tick.Add(time.Hour), 2)))
+}
+
 // MySQL lets a session stop its clock. By the host's, all these ticks are years overdue.
 func TestStoppedDatabaseClock(t *testing.T) {
 	target.Each(t, target.Databases(servers.MySQL, servers.MariaDB), func(t *testing.T, tg target.Target) {
