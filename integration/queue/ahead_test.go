@@ -30,24 +30,31 @@ func TestTasksClaimedAheadOfASlowOneAreGivenBack(t *testing.T) {
 			runs.Add(1)
 			return nil
 		}
-		stuck, release := make(chan struct{}), make(chan struct{})
+		stuck, release := make(chan struct{}, 1), make(chan struct{})
 		require.NoError(t, first.HandleTx("k", func(ctx context.Context, tx *sql.Tx, task tasks.Task) error {
 			if countClaimed(ctx, t, tx) > 2 && release != nil {
-				close(stuck)
+				stuck <- struct{}{}
 				<-release
 				release = nil
 			}
 			return count(ctx, tx, task)
 		}))
-		first.enqueueMany("k", n)
 		first.start()
-		await.Value(t, stuck)
+		var enqueued int64
+		// Only quick tasks are claimed ahead, and on a busy machine a whole backlog may be slow.
+		await.Until(t, "one is stuck with others claimed", func() bool {
+			if runs.Load() == enqueued {
+				first.enqueueMany("k", n)
+				enqueued += n
+			}
+			return len(stuck) > 0
+		})
 		require.NoError(t, second.HandleTx("k", count))
 		second.start()
-		await.Until(t, "all the others have run", func() bool { return runs.Load() == n-1 })
+		await.Until(t, "all the others have run", func() bool { return runs.Load() == enqueued-1 })
 		close(release)
 		first.awaitEmpty()
-		require.EqualValues(t, n, runs.Load())
+		require.Equal(t, enqueued, runs.Load())
 	})
 }
 
