@@ -1,12 +1,13 @@
 package sqllock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // A run is one call of Run.
@@ -23,23 +24,15 @@ type run struct {
 func (c *Client) Run(ctx context.Context) error { return c.untilClose(ctx, c.runLoops) }
 
 func (c *Client) runLoops(ctx context.Context) error {
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
+	loops, ctx := errgroup.WithContext(ctx)
 	finish, err := c.startRun(ctx)
 	if err != nil {
 		return err
 	}
 	defer finish()
-	loops := []func(context.Context) error{c.Cron.Run, c.Tasks.Run}
-	ended := make(chan error, len(loops))
-	for _, loop := range loops {
-		go func() { ended <- loop(ctx) }()
-	}
-	for range loops {
-		err = cmp.Or(err, <-ended)
-		stop(err)
-	}
-	return err
+	loops.Go(func() error { return c.Cron.Run(ctx) })
+	loops.Go(func() error { return c.Tasks.Run(ctx) })
+	return loops.Wait()
 }
 
 func (c *Client) startRun(ctx context.Context) (finish func(), err error) {

@@ -30,8 +30,7 @@ type Unsettled struct {
 	// ID is what [IDFrom] gave the work.
 	ID    string
 	Label string
-	// Age is the time since the request began. It is zero, and there is no label,
-	// for a request that was stored with schema 9.
+	// Age is the time since the request began, or zero if its row does not say.
 	Age time.Duration
 	// Running means that the work is still going on. Otherwise its outcome is unknown.
 	Running bool

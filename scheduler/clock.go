@@ -43,12 +43,13 @@ func (l *ledger) rewind(ctx context.Context, c *store.Conn, st *state) error {
 		back = append(back, st.now)
 	}
 	var untrue stmt.Bytes
+	settled := latestTimelyClaim(future, st.now)
 	for _, e := range future {
 		switch justBefore := e.Tick.Add(-time.Microsecond); {
-		case e.Attempt == 0:
+		case e.Attempt == 0 && e.Tick.After(settled):
 			back, untrue = append(back, justBefore), append(untrue, e.key())
-		case e.Attempt == 1 && !e.OnDemand && !e.leftOver():
-			back = append(back, later(justBefore, st.now)) // a tick that had really come stays accounted for
+		case e.claimsItsTick():
+			back = append(back, later(justBefore, st.now))
 		}
 	}
 	for _, e := range slices.Clone(st.open) {
@@ -65,6 +66,19 @@ func (l *ledger) rewind(ctx context.Context, c *store.Conn, st *state) error {
 	}
 	return nil
 }
+
+// latestTimelyClaim returns the latest tick that was claimed and has really come, or zero.
+// The job does not go back past it, or it would be accounted for twice.
+func latestTimelyClaim(entries []*entry, now time.Time) (latest time.Time) {
+	for _, e := range entries {
+		if e.claimsItsTick() && !e.Tick.After(now) {
+			latest = later(latest, e.Tick)
+		}
+	}
+	return latest
+}
+
+func (e *entry) claimsItsTick() bool { return e.Attempt == 1 && !e.OnDemand && !e.leftOver() }
 
 // dropRepeats takes back each new claim of a tick that has a record already.
 func dropRepeats(ctx context.Context, c *store.Conn, states []*state) error {

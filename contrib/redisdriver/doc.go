@@ -26,5 +26,6 @@
 //   - The TTL counts from before the first request. The servers are asked for 1% more, to allow for their
 //     clocks.
 //   - If a server loses its data, keep it down for one TTL.
-//   - A lease that a bare majority granted is lost if one of those servers goes down.
+//   - A lease that a bare majority granted is lost if one of those servers goes down. If one is slow,
+//     renewal and release wait for it.
 package redisdriver

@@ -67,9 +67,11 @@ func (g *grant) vote(ctx context.Context, script *redis.Script) votes {
 	}
 
 	v := votes{servers: len(servers)}
+	// A lost acquire must know whom to undo, and an undo must land before the next try.
+	asksAHolder := script != acquire && script != undo
 	var enough <-chan time.Time
 	for range servers {
-		if v.carried() || script != acquire && v.defeated() {
+		if v.carried() || asksAHolder && v.defeated() {
 			break
 		}
 		if script == acquire && enough == nil && v.quorate() {

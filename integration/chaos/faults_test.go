@@ -86,12 +86,11 @@ func (c *cell) awaitRecovery(survivors []*member) error {
 	}
 	// Beside a full pool, LockAll returns ErrBusy after waiting a second for a lease. It
 	// is sure to succeed only while the leases on its keys rest.
-	healed := now()
-	if err := c.awaitWorkloads(healed, patience, except(c.spec.Workloads, "txlock-all"), survivors...); err != nil {
+	if err := c.awaitWorkloads(now(), patience, except(c.spec.Workloads, "txlock-all"), survivors...); err != nil {
 		return err
 	}
 	defer c.suspend([]string{"multi-key"}, c.members[:]...)()
-	return c.awaitProgress(healed, patience)
+	return c.awaitWorkloads(now(), patience, []string{"txlock-all"})
 }
 
 type injection = func(c *cell, m *member, d time.Duration) error

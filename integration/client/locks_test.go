@@ -89,7 +89,7 @@ func TestLockTxNestsInEitherOrder(t *testing.T) {
 				return r.LockTx(t.Context(), from, func(ctx context.Context, _ *sql.Tx) error {
 					arrive()
 					haveFirst.Wait()
-					return r.LockTx(ctx, to, noWrites)
+					return r.LockTx(ctx, to, target.NothingIn)
 				})
 			})
 		}
@@ -103,8 +103,8 @@ func TestATxlockIsListedOnceItHasKeptSomeoneWaiting(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB, servers.PgBouncer), func(t *testing.T, tg target.Target) {
 		ctx, holder, waiter := t.Context(), open(t, tg), open(t, tg)
 		for key, wait := range map[string]func(string) error{
-			"for a txlock":       func(key string) error { return waiter.LockTx(ctx, key, noWrites) },
-			"in its own process": func(key string) error { return holder.LockTx(ctx, key, noWrites) },
+			"for a txlock":       func(key string) error { return waiter.LockTx(ctx, key, target.NothingIn) },
+			"in its own process": func(key string) error { return holder.LockTx(ctx, key, target.NothingIn) },
 			"for a lease":        func(key string) error { return waiter.Lock(ctx, key, target.Nothing) },
 		} {
 			listed := func() []admin.Lock {
@@ -165,7 +165,7 @@ func TestLockTxWithALeaseDoesNotDeadlockATxlock(t *testing.T) {
 		}
 	}
 
-	leased := await.Go(func() error { return r.LockTx(ctx, "k", noWrites) })
+	leased := await.Go(func() error { return r.LockTx(ctx, "k", target.NothingIn) })
 	await.Until(t, "LockTx waits", waiters(1))
 	second, err := r.pool.BeginTx(ctx, nil)
 	require.NoError(t, err)

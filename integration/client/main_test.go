@@ -3,7 +3,6 @@ package client
 
 import (
 	"context"
-	"database/sql"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -33,5 +32,3 @@ func open(t *testing.T, tg target.Target, opts ...sqllock.Option) replica {
 	t.Cleanup(func() { require.NoError(t, c.Close(context.Background())) })
 	return replica{c, pool}
 }
-
-func noWrites(context.Context, *sql.Tx) error { return nil }

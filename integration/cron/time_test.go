@@ -91,22 +91,59 @@ func TestRunsOnceOnTheDayTheClocksGoBack(t *testing.T) {
 }
 
 func TestATickThatRanLateUnderAFastClockIsNotAlsoMissed(t *testing.T) {
+	t.Parallel()
+	for name, downtime := range map[string]time.Duration{"alone": time.Minute, "after a missed one": 90 * time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			tg := onPostgres(t)
+			tick := time.Now().UTC().Truncate(time.Hour)
+			in := clockedInstance(t, tg, "@hourly", tick.Add(-downtime))
+			in.runAt(tick.Add(20*time.Minute), 1)
+			in.lookAt(tick.Add(10 * time.Minute))
+			records := in.runAt(tick.Add(time.Hour), 2)
+			requireAccounted(t, records, time.Hour)
+			for _, missed := range with(records, scheduler.Missed) {
+				require.True(t, missed.LastTick.Before(tick), records)
+			}
+		})
+	}
+}
+
+func TestATickThatAFastClockPassedOverStillRuns(t *testing.T) {
 	tg := onPostgres(t)
 	tick := time.Now().UTC().Truncate(time.Hour)
-	shiftClock(t, tg, tick.Add(-time.Minute))
-	in := newInstance(t, tg)
-	in.add("j", "@hourly")
-	look := func() { require.NoError(t, in.Resume(t.Context(), "j")) }
-	runAt := func(now time.Time, successes int) []scheduler.Record {
-		shiftClock(t, tg, now)
-		defer in.start()()
-		return in.await("j", successes, scheduler.Succeeded)
-	}
-	look()
-	runAt(tick.Add(20*time.Minute), 1)
-	shiftClock(t, tg, tick.Add(10*time.Minute))
-	look()
-	require.Equal(t, []scheduler.Outcome{scheduler.Succeeded, scheduler.Succeeded}, outcomes(runAt(tick.Add(time.Hour), 2)))
+	in := clockedInstance(t, tg, "@hourly", tick.Add(-time.Minute))
+	in.runAt(tick.Add(time.Hour+time.Minute), 1)
+	records := in.runAt(tick.Add(5*time.Minute), 2)
+	require.Equal(t, []scheduler.Outcome{scheduler.Succeeded, scheduler.Succeeded}, outcomes(records))
+	require.Equal(t, tick, records[0].Tick)
+}
+
+// A clocked instance has one job, "j", and looks at it only at the times that a test sets.
+type clocked struct {
+	*instance
+	target target.Target
+}
+
+func clockedInstance(t *testing.T, tg target.Target, spec string, now time.Time) clocked {
+	shiftClock(t, tg, now)
+	in := clocked{newInstance(t, tg), tg}
+	in.add("j", spec)
+	in.lookAt(now)
+	return in
+}
+
+func (in clocked) lookAt(now time.Time) {
+	shiftClock(in.t, in.target, now)
+	require.NoError(in.t, in.Resume(in.t.Context(), "j"))
+}
+
+// runAt returns the history once it has so many successes.
+func (in clocked) runAt(now time.Time, successes int) []scheduler.Record {
+	shiftClock(in.t, in.target, now)
+	stop := in.start()
+	records := in.await("j", successes, scheduler.Succeeded)
+	require.NoError(in.t, stop())
+	return records
 }
 
 // MySQL lets a session stop its clock. By the host's, all these ticks are years overdue.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/lock"
@@ -80,12 +81,12 @@ func TestConnectionsGoBackAsTheyCame(t *testing.T) {
 
 		// Waits that time out or are cancelled just as the lock is granted.
 		rivals := []*lock.Locker{c.Locker(t), c.Locker(t), c.Locker(t)}
-		together(t, len(rivals), func(i int) error {
+		require.NoError(t, await.All(len(rivals), func(i int) error {
 			for round := range 24 {
 				limit := time.Duration(1+round%6) * time.Millisecond
 				ctx, cancel := context.WithTimeout(t.Context(), []time.Duration{patience, patience, limit}[i])
 				err := rivals[i].Do(ctx, "k", func(context.Context) error {
-					time.Sleep(2 * time.Millisecond) // the work
+					time.Sleep(2 * time.Millisecond)
 					return nil
 				}, lock.WithWait(limit))
 				cancel()
@@ -94,7 +95,8 @@ func TestConnectionsGoBackAsTheyCame(t *testing.T) {
 				}
 			}
 			return nil
-		})
+		})())
+
 		target.Acquire(t, rivals[0], "k")
 		for _, l := range rivals {
 			require.NoError(t, l.Close(t.Context()))

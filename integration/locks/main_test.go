@@ -5,7 +5,6 @@ package locks
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -128,10 +127,4 @@ func requireLost(t *testing.T, lease *lock.Lease) {
 	await.Value(t, lease.Context().Done())
 	requireOnly(t, context.Cause(lease.Context()), lock.ErrLost)
 	requireOnly(t, lease.Release(t.Context()), lock.ErrLost)
-}
-
-// together calls fn from n goroutines, and fails on any error.
-func together(t *testing.T, n int, fn func(i int) error) {
-	t.Helper()
-	require.NoError(t, errors.Join(await.Together(n, fn)()...))
 }

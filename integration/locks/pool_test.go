@@ -64,12 +64,13 @@ func TestSmallPool(t *testing.T) {
 			l := c.Locker(t)
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
-			together(t, 4*minimum, func(i int) error {
+			require.NoError(t, await.All(4*minimum, func(i int) error {
 				return l.Do(ctx, fmt.Sprint(key, i), func(ctx context.Context) error {
 					_, err := c.ExecContext(ctx, "SELECT 1")
 					return err
 				})
-			})
+			})())
+
 		})
 
 		parallel(t, "nested locks work or fail at once", func(t *testing.T, key string) {

@@ -113,7 +113,7 @@ func TestRivalsDoNotStarveARenewal(t *testing.T) {
 		c := tg.Connect(t)
 		rivals := []*lock.Locker{c.Locker(t), c.Locker(t), c.Locker(t), c.Locker(t)}
 		until := time.Now().Add(shortTTL)
-		together(t, 3*len(rivals), func(i int) error {
+		require.NoError(t, await.All(3*len(rivals), func(i int) error {
 			for time.Now().Before(until) {
 				key, want := "k", lock.ErrBusy
 				if i >= len(rivals) {
@@ -124,7 +124,8 @@ func TestRivalsDoNotStarveARenewal(t *testing.T) {
 				}
 			}
 			return nil
-		})
+		})())
+
 		require.NoError(t, lease.Release(t.Context()))
 	})
 }
@@ -173,7 +174,7 @@ func TestSQLiteCommitThatFailsGrantsNothing(t *testing.T) {
 			time.AfterFunc(50*time.Millisecond, func() { reader.Rollback() }) // a slow read
 
 			var winners atomic.Int32
-			together(t, len(rivals), func(i int) error {
+			require.NoError(t, await.All(len(rivals), func(i int) error {
 				_, err := rivals[i].TryAcquire(t.Context(), fmt.Sprint(round))
 				if err == nil {
 					winners.Add(1)
@@ -181,7 +182,8 @@ func TestSQLiteCommitThatFailsGrantsNothing(t *testing.T) {
 					return err
 				}
 				return nil
-			})
+			})())
+
 			require.EqualValues(t, 1, winners.Load())
 		}
 	})

@@ -80,7 +80,7 @@ func lockCalls(a *app, l, rival *lock.Locker) map[string]publicCall {
 		"Token":          holding(func(ctx context.Context, lease *lock.Lease) error { return errorOf(lease.Token(ctx)) }),
 		"Guard":          holding(guard),
 		"reader's Guard": holding(guard, lock.Shared()),
-		"fence.Do":       holding(func(ctx context.Context, _ *lock.Lease) error { return fence.Do(ctx, a.handle, noWrites) }),
+		"fence.Do":       holding(func(ctx context.Context, _ *lock.Lease) error { return fence.Do(ctx, a.handle, target.NothingIn) }),
 	}
 }
 
@@ -88,7 +88,7 @@ func lockCalls(a *app, l, rival *lock.Locker) map[string]publicCall {
 func handleCalls(a *app, l *lock.Locker, requests *idempotency.Guard) map[string]publicCall {
 	return map[string]publicCall{
 		"txlock.Do": func(_ *testing.T, key string) call {
-			return func(ctx context.Context) error { return txlock.Do(ctx, a.handle, key, noWrites) }
+			return func(ctx context.Context) error { return txlock.Do(ctx, a.handle, key, target.NothingIn) }
 		},
 		"election Leader": func(t *testing.T, key string) call {
 			e, err := election.New(a.handle, l, key)

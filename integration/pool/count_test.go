@@ -52,7 +52,7 @@ func TestTransactionsThatWaitForAHolderLeaveItAConnection(t *testing.T) {
 				}))
 				lease := acquire(t, l, "wallet")
 				var begun atomic.Int32
-				served := together(12, func(int) error {
+				served := await.All(12, func(int) error {
 					return doTx(ctx, guard, func(ctx context.Context, tx *sql.Tx) error {
 						begun.Add(1)
 						if _, err := tx.ExecContext(ctx, "UPDATE sqllock_counters SET value = value + 1 WHERE name = 'orders'"); err != nil {
@@ -61,6 +61,7 @@ func TestTransactionsThatWaitForAHolderLeaveItAConnection(t *testing.T) {
 						return l.Do(ctx, "wallet", target.Nothing, opts...)
 					})
 				})
+
 				await.Until(t, "the waiters have all that they may take", func() bool { return begun.Load() >= 8 })
 
 				require.NoError(t, a.query(ctx))
@@ -94,9 +95,9 @@ func TestTwoInstancesFullOfWaitersForEachOthersKey(t *testing.T) {
 				})
 			})
 		}
-		served := together(12, func(i int) error { return waiters[i%2]() })
+		served := await.All(12, func(i int) error { return waiters[i%2]() })
 		await.Until(t, "the waiters have all that they may take", func() bool { return begun.Load() >= 6 })
-		require.NoError(t, together(2, func(i int) error { return holders[i]() })())
+		require.NoError(t, await.All(2, func(i int) error { return holders[i]() })())
 		require.NoError(t, served())
 	})
 }
@@ -110,7 +111,7 @@ func TestHandlersThatAlsoQueryThePool(t *testing.T) {
 				w.WriteHeader(http.StatusCreated)
 			}
 		}))
-		require.NoError(t, together(12, func(i int) error {
+		require.NoError(t, await.All(12, func(i int) error {
 			w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/", nil)
 			r.Header.Set("Idempotency-Key", fmt.Sprint(i))
 			handler.ServeHTTP(w, r)
@@ -141,7 +142,7 @@ func (a *app) work(t *testing.T, n int, fn func(context.Context) error) (succeed
 		require.NoError(t, s.RunNow(t.Context(), fmt.Sprint(i)))
 		require.NoError(t, q.Enqueue(t.Context(), tasks.Request{Kind: "report"}))
 	}
-	stopped := together(2, func(i int) error { return []func(context.Context) error{s.Run, q.Run}[i](t.Context()) })
+	stopped := await.All(2, func(i int) error { return []func(context.Context) error{s.Run, q.Run}[i](t.Context()) })
 	t.Cleanup(func() { assert.NoError(t, stopped()) })
 	return succeeded
 }
@@ -210,7 +211,7 @@ func TestASecondRunGivesItsKeyToRunsThatCannotStartAgain(t *testing.T) {
 			})
 		})
 		await.Until(t, "it has given up", func() bool { return runs.Load() > 0 })
-		patient := together(a.size-1, func(int) error {
+		patient := await.All(a.size-1, func(int) error {
 			return doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
 				waiting.Add(1)
 				inside.Add(1)
@@ -218,6 +219,7 @@ func TestASecondRunGivesItsKeyToRunsThatCannotStartAgain(t *testing.T) {
 				return l.Do(ctx, "hot", target.Nothing, lock.WithWait(time.Minute))
 			})
 		})
+
 		await.Until(t, "they have every place", func() bool { return int(waiting.Load()) == a.size-1 })
 		require.NoError(t, errors.Join(holder.Release(ctx), await.Value(t, restarted), patient()))
 		require.Less(t, int(most.Load()), a.size-1, "it was let in only because the count had stalled")
@@ -227,10 +229,10 @@ func TestASecondRunGivesItsKeyToRunsThatCannotStartAgain(t *testing.T) {
 func TestHoldersOfLeasesThatAlsoUseASecondConnection(t *testing.T) {
 	each(t, []string{"uniquekey", "advisory"}, []flavour{onPgxpool, onMySQL}, 4, func(t *testing.T, a *app) {
 		ctx, l, guard := await.Bounded(t), a.locker(t), a.idempotency(t)
-		require.NoError(t, together(8, func(i int) error {
+		require.NoError(t, await.All(8, func(i int) error {
 			return doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {
 				return l.Do(ctx, fmt.Sprint(i), func(ctx context.Context) error {
-					time.Sleep(50 * time.Millisecond) // long enough for a signal
+					time.Sleep(50 * time.Millisecond)
 					return errors.Join(a.query(ctx), errorOf(guard.Do(ctx, request(rand.Text()), noResult)))
 				})
 			})
@@ -245,7 +247,7 @@ func TestATxlockInsideAnotherWithAnOutsideContext(t *testing.T) {
 			each(t, uniquekey, []flavour{onPgx}, size, func(t *testing.T, a *app) {
 				outside := await.Bounded(t)
 				var begun atomic.Int32
-				require.NoError(t, together(size-1, func(i int) error {
+				require.NoError(t, await.All(size-1, func(i int) error {
 					return txlock.Do(outside, a.handle, fmt.Sprint(i), func(context.Context, *sql.Tx) error {
 						for begun.Add(1); int(begun.Load()) < size-1 && outside.Err() == nil; {
 							time.Sleep(time.Millisecond)
@@ -266,7 +268,7 @@ func TestRequestsThatFillAPoolerAndThenTakeALease(t *testing.T) {
 	guard, err := idempotency.New(c.Handle)
 	require.NoError(t, err)
 	defer guard.Close(ctx)
-	require.NoError(t, together(serverConnections*5/4, func(int) (err error) {
+	require.NoError(t, await.All(serverConnections*5/4, func(int) (err error) {
 		for range 2 {
 			key := rand.Text()
 			err = errors.Join(err, doTx(ctx, guard, func(ctx context.Context, _ *sql.Tx) error {

@@ -39,7 +39,7 @@ func crowded(t *testing.T, a *app, n int, disturb func(l *lock.Locker, sessions 
 		}
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*await.Patience)
-	wait := sync.OnceValue(together(n, func(i int) error {
+	wait := sync.OnceValue(await.All(n, func(i int) error {
 		return l.Do(ctx, fmt.Sprint("key", i), func(ctx context.Context) error {
 			holding <- struct{}{}
 			pass(ctx, begin)

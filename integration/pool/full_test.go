@@ -19,7 +19,7 @@ func TestTransactionsThatFillThePoolGetTheirKeys(t *testing.T) {
 		onlyTransactions := func() bool { return len(a.sessions(t, txs...)) == 0 }
 
 		ctx := await.Bounded(t)
-		require.NoError(t, together(len(txs), func(i int) error { return l.Do(ctx, fmt.Sprint("key", i), target.Nothing) })())
+		require.NoError(t, await.All(len(txs), func(i int) error { return l.Do(ctx, fmt.Sprint("key", i), target.Nothing) })())
 
 		lease := acquire(t, l, "long", lock.WithTTL(shortTTL))
 		require.ErrorIs(t, a.other.Locker(t).Do(t.Context(), "long", target.Nothing, lock.WithWait(shortTTL*5/4)), lock.ErrBusy)

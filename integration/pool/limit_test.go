@@ -21,8 +21,6 @@ import (
 	"github.com/sqllock/sqllock/txlock"
 )
 
-func noWrites(context.Context, *sql.Tx) error { return nil }
-
 func noResult(context.Context) ([]byte, error) { return nil, nil }
 
 func noResultTx(context.Context, *sql.Tx) ([]byte, error) { return nil, nil }
@@ -40,8 +38,8 @@ func TestCallWithNoConnectionToBeHadNamesThePool(t *testing.T) {
 
 		requests := a.idempotency(t)
 		calls := map[string]call{
-			"txlock.Do":        func(ctx context.Context) error { return txlock.Do(ctx, a.handle, "txlock", noWrites) },
-			"fence.Do":         func(ctx context.Context) error { return fence.Do(ctx, a.handle, noWrites) },
+			"txlock.Do":        func(ctx context.Context) error { return txlock.Do(ctx, a.handle, "txlock", target.NothingIn) },
+			"fence.Do":         func(ctx context.Context) error { return fence.Do(ctx, a.handle, target.NothingIn) },
 			"idempotency DoTx": func(ctx context.Context) error { return errorOf(requests.DoTx(ctx, request("DoTx"), noResultTx)) },
 			"idempotency Do":   func(ctx context.Context) error { return errorOf(requests.Do(ctx, request("Do"), noResult)) },
 		}

@@ -4,7 +4,6 @@ package pool
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -28,12 +27,6 @@ func acquire(t *testing.T, l *lock.Locker, key string, opts ...lock.Option) *loc
 	lease := target.Acquire(t, l, key, opts...)
 	t.Cleanup(func() { _ = lease.Release(context.Background()) })
 	return lease
-}
-
-// together calls fn from n goroutines. wait returns their errors.
-func together(n int, fn func(i int) error) (wait func() error) {
-	results := await.Together(n, fn)
-	return func() error { return errors.Join(results()...) }
 }
 
 // A call is what a caller does with a context that it may cancel.

@@ -42,7 +42,7 @@ func loops(t *testing.T, db *sqldb.DB, l *lock.Locker) (q *tasks.Queue, ran <-ch
 	require.NoError(t, err)
 	require.NoError(t, q.Handle("mail", func(context.Context, tasks.Task) error { heard <- struct{}{}; return nil }))
 	ctx, cancel := context.WithCancel(t.Context())
-	stopped := together(2, func(i int) error { return []func(context.Context) error{s.Run, q.Run}[i](ctx) })
+	stopped := await.All(2, func(i int) error { return []func(context.Context) error{s.Run, q.Run}[i](ctx) })
 	return q, heard, func() { cancel(); assert.NoError(t, stopped()) }
 }
 
@@ -55,9 +55,9 @@ func TestEverythingRunsOnFourConnectionsBesideAFullPool(t *testing.T) {
 		ours := func() int { return len(a.sessions(t, txs...)) }
 		ctx, l, guard := await.Bounded(t), a.locker(t), a.idempotency(t)
 		q, ran, stop := loops(t, a.handle, l)
-		burst := await.Go(together(callers, func(i int) error {
+		burst := await.Go(await.All(callers, func(i int) error {
 			return l.Do(ctx, fmt.Sprint(i%8), func(ctx context.Context) error {
-				time.Sleep(50 * time.Millisecond) // long enough for a signal
+				time.Sleep(50 * time.Millisecond)
 				return errors.Join(q.Enqueue(ctx, mail), errorOf(guard.Do(ctx, request(rand.Text()), noResult)))
 			}, lock.WithTTL(time.Duration(10+i%3)*time.Second))
 		}))
@@ -104,9 +104,10 @@ func TestStalledBackgroundWorkDelaysNoRenewal(t *testing.T) {
 		require.NoError(t, err)
 		defer stall.Rollback()
 		require.NoError(t, errorOf(stall.ExecContext(ctx, "LOCK TABLE sqllock_requests, sqllock_task_requests, sqllock_schedulers")))
-		stalled := together(8, func(int) error {
+		stalled := await.All(8, func(int) error {
 			return errors.Join(errorOf(guard.Do(ctx, request(rand.Text()), noResult)), q.Enqueue(ctx, mail))
 		})
+
 		require.ErrorIs(t, a.other.Locker(t).Do(ctx, "key", target.Nothing, lock.WithWait(shortTTL*5/4)), lock.ErrBusy)
 		require.NoError(t, errors.Join(lease.Release(ctx), stall.Rollback(), stalled()))
 	})
@@ -134,7 +135,7 @@ func TestAConnectionThatWasClosedWhileIdleCostsNoError(t *testing.T) {
 
 func TestTxlockAloneKeepsNoConnection(t *testing.T) {
 	each(t, uniquekey, []flavour{onPgx, onMySQL}, 2, func(t *testing.T, a *app) {
-		require.NoError(t, txlock.Do(await.Bounded(t), a.handle, "key", noWrites))
+		require.NoError(t, txlock.Do(await.Bounded(t), a.handle, "key", target.NothingIn))
 		txs := a.open(t, a.size)
 		await.Until(t, "only the pool's are open", func() bool { return len(a.sessions(t, txs...)) == 0 })
 	})
@@ -270,7 +271,7 @@ func TestAServerThatTakesNoMoreConnections(t *testing.T) {
 		}
 		a.requireNoConnection(t)
 		ctx, l := await.Bounded(t), a.locker(t)
-		require.NoError(t, together(8, func(i int) error { return l.Do(ctx, fmt.Sprint(i), a.query) })())
+		require.NoError(t, await.All(8, func(i int) error { return l.Do(ctx, fmt.Sprint(i), a.query) })())
 		require.NoError(t, l.Close(ctx))
 		a.open(t, a.size)
 	})
@@ -288,7 +289,7 @@ func TestAnOptionRaisesTheNumberForEveryHandle(t *testing.T) {
 		require.NoError(t, err)
 		defer stall.Rollback()
 		require.NoError(t, errorOf(stall.ExecContext(ctx, "LOCK TABLE sqllock_runs")))
-		stalled := together(2*raised, func(int) error { return errorOf(s.History(ctx, scheduler.Query{Job: "job"})) })
+		stalled := await.All(2*raised, func(int) error { return errorOf(s.History(ctx, scheduler.Query{Job: "job"})) })
 		await.Until(t, "slow work has all but one", func() bool {
 			return other.Int(t, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") == raised-1
 		})

@@ -45,10 +45,11 @@ func TestSlowQueriesThroughAPoolerKeepTheLeaseOrAreNamed(t *testing.T) {
 			defer slow.Rollback()
 			_, err = slow.ExecContext(t.Context(), "LOCK TABLE report")
 			require.NoError(t, err)
-			wait := together(serverConnections*3/2, func(int) error {
+			wait := await.All(serverConnections*3/2, func(int) error {
 				_, err := c.ExecContext(t.Context(), "SELECT * FROM report")
 				return err
 			})
+
 			await.Until(t, "the pooler has no server connection left", func() bool {
 				return direct.Int(t, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND xact_start IS NOT NULL
 					AND pid <> pg_backend_pid() AND query NOT LIKE 'LOCK TABLE%'`) >= serverConnections
@@ -82,9 +83,9 @@ func TestMoreHoldersThanAPoolerHasConnectionsAllFinish(t *testing.T) {
 			var holders atomic.Int64
 			everyConnectionHeld := make(chan struct{})
 			ctx := await.Bounded(t)
-			require.NoError(t, together(2*serverConnections, func(i int) error {
+			require.NoError(t, await.All(2*serverConnections, func(i int) error {
 				return lockers[i%pools].Do(ctx, fmt.Sprint("key", i), func(ctx context.Context) error {
-					// Holders dawdle, so that as many as are allowed hold at once.
+
 					if holders.Add(1) == serverConnections {
 						close(everyConnectionHeld)
 					}

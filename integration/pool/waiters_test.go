@@ -21,7 +21,7 @@ func TestWaitersLeaveTheApplicationAConnection(t *testing.T) {
 		for i := range leases {
 			leases[i] = acquire(t, holder, fmt.Sprint("key", i))
 		}
-		wait := together(len(leases), func(i int) error { return l.Do(t.Context(), fmt.Sprint("key", i), target.Nothing) })
+		wait := await.All(len(leases), func(i int) error { return l.Do(t.Context(), fmt.Sprint("key", i), target.Nothing) })
 
 		// A wait in the server lasts a second, so this outlasts a whole one.
 		for start := time.Now(); time.Since(start) < 2*time.Second; time.Sleep(20 * time.Millisecond) {

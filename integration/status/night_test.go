@@ -21,6 +21,7 @@ import (
 	"github.com/sqllock/sqllock/idempotency"
 	"github.com/sqllock/sqllock/integration/internal/await"
 	"github.com/sqllock/sqllock/integration/internal/proc"
+	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
 	"github.com/sqllock/sqllock/scheduler"
@@ -145,7 +146,8 @@ func workForever(args []string) error {
 }
 
 func TestWorkWhoseOnlyInstanceWasKilled(t *testing.T) {
-	target.Each(t, target.Sample(), func(t *testing.T, tg target.Target) {
+	sessions := []target.Pair{{Strategy: "forupdate", Kind: servers.Postgres}, {Strategy: "advisory", Kind: servers.MySQL}}
+	target.Each(t, append(target.Databases(), sessions...), func(t *testing.T, tg target.Target) {
 		s := newSite(t, tg, dashboard.Read)
 		worker := proc.Start(t, "worker", tg.URL(), tg.Strategy)
 		await.Until(t, "both have been running for a while", func() bool {

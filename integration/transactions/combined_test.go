@@ -88,7 +88,7 @@ func TestTxlocksAndLeasesInOppositeOrders(t *testing.T) {
 		a, begun := newApp(t, tg), newMeeting(3)
 		var thirdAsked atomic.Bool
 		orders := [][2]int{{0, 1}, {1, 0}, {2, 1}}
-		require.NoError(t, errors.Join(together(len(orders), func(i int) error {
+		require.NoError(t, errors.Join(await.Together(len(orders), func(i int) error {
 			return txlock.Do(await.Bounded(t), a.Handle, fmt.Sprint(orders[i][0]), func(ctx context.Context, _ *sql.Tx) error {
 				if begun.join(ctx); i < 2 && !thirdAsked.Load() {
 					a.awaitBlocked(t)
@@ -96,7 +96,7 @@ func TestTxlocksAndLeasesInOppositeOrders(t *testing.T) {
 				}
 				return a.locker.Do(ctx, fmt.Sprint(orders[i][1]), target.Nothing)
 			})
-		})...))
+		})()...))
 	})
 }
 

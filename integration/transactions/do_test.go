@@ -59,7 +59,7 @@ func TestDoRunsAgainAfterADeadlock(t *testing.T) {
 			a.MustExec(t, "UPDATE wallet SET debits = 0")
 			ctx, bothHoldARow := await.Bounded(t), newMeeting(2)
 			var calls atomic.Int32
-			require.NoError(t, errors.Join(together(2, func(i int) error {
+			require.NoError(t, errors.Join(await.Together(2, func(i int) error {
 				return run(ctx, func(ctx context.Context, tx *sql.Tx) error {
 					calls.Add(1)
 					update := a.SQL("UPDATE wallet SET debits = debits + 1 WHERE id = ?")
@@ -70,7 +70,7 @@ func TestDoRunsAgainAfterADeadlock(t *testing.T) {
 					_, err := tx.ExecContext(ctx, update, 2-i)
 					return err
 				})
-			})...))
+			})()...))
 			require.Greater(t, calls.Load(), int32(2))
 			require.EqualValues(t, 2, a.Int(t, "SELECT count(*) FROM wallet WHERE debits = 2"))
 		})
@@ -123,7 +123,7 @@ func TestDoLosesNoDebitAtAnyIsolation(t *testing.T) {
 		for _, level := range []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
 			a.MustExec(t, "UPDATE wallet SET debits = 0")
 			ctx := lease.Context()
-			require.NoError(t, errors.Join(together(callers, func(i int) (err error) {
+			require.NoError(t, errors.Join(await.Together(callers, func(i int) (err error) {
 				for range rounds {
 					if i%2 == 0 {
 						err = errors.Join(err, txlock.Do(ctx, a.Handle, key, debit, txlock.WithIsolation(level)))
@@ -132,7 +132,7 @@ func TestDoLosesNoDebitAtAnyIsolation(t *testing.T) {
 					}
 				}
 				return err
-			})...), level)
+			})()...), level)
 			a.requireDebits(t, callers*rounds)
 		}
 	})

@@ -152,7 +152,7 @@ func TestTransactionTakesItsKeyAgain(t *testing.T) {
 					defer inside.Add(-1)
 					return debit(ctx, tx)
 				}
-				errs := together(goroutines, func(int) error { return a.locker.Do(ctx, key, work) })
+				errs := await.Together(goroutines, func(int) error { return a.locker.Do(ctx, key, work) })()
 				for _, call := range leaseCalls {
 					errs = append(errs, call(ctx, a.locker, key, work))
 				}
@@ -181,7 +181,7 @@ func TestOppositeOrdersDoNotHang(t *testing.T) {
 			ctx, bothKeepAKey := await.Bounded(t), newMeeting(2)
 			apps := []app{apps[0], second}
 			runners := []runner{h.on(t, apps[0]), h.on(t, apps[1])}
-			return together(2, func(i int) error {
+			return await.Together(2, func(i int) error {
 				keys, l := []string{"a", "b"}, apps[i].locker
 				return runners[i](ctx, func(ctx context.Context, tx *sql.Tx) error {
 					if err := l.Do(ctx, keys[i], target.Nothing); err != nil {
@@ -190,7 +190,8 @@ func TestOppositeOrdersDoNotHang(t *testing.T) {
 					bothKeepAKey.join(ctx)
 					return l.Do(ctx, keys[1-i], func(ctx context.Context) error { return debit(ctx, tx) })
 				})
-			})
+			})()
+
 		}
 		require.NoError(t, errors.Join(cross(doTx, apps[0])...))
 		apps[0].requireDebits(t, 2)

@@ -154,11 +154,6 @@ func (a app) idempotency(t *testing.T) *idempotency.Guard {
 	return g
 }
 
-// together runs fn n times at once, and returns the results.
-func together(n int, fn func(i int) error) []error {
-	return await.Together(n, fn)()
-}
-
 // A meeting holds its first callers until all have come. Later ones pass at once.
 type meeting struct {
 	mu      sync.Mutex

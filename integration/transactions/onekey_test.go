@@ -83,7 +83,7 @@ func TestIncrementsUnderBothKindsAllCount(t *testing.T) {
 				})
 			})
 		}
-		require.NoError(t, errors.Join(together(callers, func(i int) (err error) {
+		require.NoError(t, errors.Join(await.Together(callers, func(i int) (err error) {
 			for n := 0; n < each && err == nil; n++ {
 				switch level := a.levels()[n%len(a.levels())]; i {
 				case 0:
@@ -95,7 +95,7 @@ func TestIncrementsUnderBothKindsAllCount(t *testing.T) {
 				}
 			}
 			return err
-		})...))
+		})()...))
 		a.requireDebits(t, callers*each)
 	})
 }
@@ -214,9 +214,9 @@ func TestTriesThatMeetATxlockLockNoLiveRow(t *testing.T) {
 		for round, key := range locked[:3] {
 			first := await.Go(func() error { return a.locker.TryDo(await.Bounded(t), key, target.Nothing) })
 			a.awaitBlocked(t)
-			for _, err := range together(2, func(i int) error {
+			for _, err := range await.Together(2, func(i int) error {
 				return a.locker.TryDo(await.Bounded(t), []string{"a", locked[round+3]}[i], target.Nothing)
-			}) {
+			})() {
 				require.ErrorIs(t, err, lock.ErrBusy)
 			}
 			require.ErrorIs(t, await.Value(t, first), lock.ErrBusy)
@@ -232,7 +232,7 @@ func TestReadersThatMeetTxlocksCostNoOtherKeyItsLease(t *testing.T) {
 		keys := strings.Split("abcdefghijkl", "")
 		require.NoError(t, txlock.LockAll(await.Bounded(t), other.Handle, other.begin(t, sql.LevelDefault), keys))
 		lease := a.acquire(t, key, lock.WithTTL(briefTTL))
-		for _, err := range together(len(keys), func(i int) error { return a.locker.TryDo(await.Bounded(t), keys[i], target.Nothing, lock.Shared()) }) {
+		for _, err := range await.Together(len(keys), func(i int) error { return a.locker.TryDo(await.Bounded(t), keys[i], target.Nothing, lock.Shared()) })() {
 			require.ErrorIs(t, err, lock.ErrBusy)
 		}
 		require.NoError(t, lease.Release(t.Context()))
@@ -382,7 +382,7 @@ func TestNeitherKindStarvesTheOther(t *testing.T) {
 			ctx, stop := context.WithCancel(t.Context())
 			flowing := newMeeting(4)
 			done := await.Go(func() error {
-				return errors.Join(together(3, func(int) error {
+				return errors.Join(await.Together(3, func(int) error {
 					for ctx.Err() == nil {
 						if err := stream(t.Context()); err != nil && !errors.Is(err, errWork) {
 							return err
@@ -390,7 +390,7 @@ func TestNeitherKindStarvesTheOther(t *testing.T) {
 						flowing.join(ctx)
 					}
 					return nil
-				})...)
+				})()...)
 			})
 			flowing.join(await.Bounded(t))
 			for i, call := range calls {

@@ -145,13 +145,13 @@ func TestRunsThatCannotStartAgainStillHaveTheirDeadlockFound(t *testing.T) {
 	target.Each(t, target.Databases(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a, bothHaveAKey := withTables(t, tg), newMeeting(2)
 		ctx, keys := await.Bounded(t), []string{"a", "b"}
-		require.NoError(t, errors.Join(together(2, func(i int) error {
+		require.NoError(t, errors.Join(await.Together(2, func(i int) error {
 			return txlock.Do(ctx, a.Handle, keys[i], func(ctx context.Context, _ *sql.Tx) error {
 				sqllock.Outside(ctx)
 				bothHaveAKey.join(ctx)
 				return txlock.Do(ctx, a.Handle, keys[1-i], debit)
 			})
-		})...))
+		})()...))
 		a.requireDebits(t, 2)
 	})
 }

@@ -56,12 +56,12 @@ func eachApart(t *testing.T, pairs []target.Pair, fn func(*testing.T, target.Tar
 // manyTimes makes n calls, so many at a time. It skips those that are left once ctx has ended.
 func manyTimes(ctx context.Context, n, atOnce int, call func(i int) error) error {
 	var next atomic.Int64
-	return errors.Join(together(atOnce, func(int) (err error) {
+	return errors.Join(await.Together(atOnce, func(int) (err error) {
 		for i := int(next.Add(1)); i <= n && ctx.Err() == nil; i = int(next.Add(1)) {
 			err = errors.Join(err, call(i))
 		}
 		return err
-	})...)
+	})()...)
 }
 
 // runTasks runs n tasks of HandleTx, and requires that each succeeds at its first attempt.
@@ -105,7 +105,7 @@ func TestATxlockAndALeaseNestedBothWays(t *testing.T) {
 	target.Each(t, target.Pairs(servers.Postgres, servers.MySQL), func(t *testing.T, tg target.Target) {
 		a := withTables(t, tg)
 		ctx, bothHaveAKey := await.Bounded(t), newMeeting(2)
-		require.NoError(t, errors.Join(together(2, func(i int) error {
+		require.NoError(t, errors.Join(await.Together(2, func(i int) error {
 			if i == 0 {
 				return txlock.Do(ctx, a.Handle, "a", func(ctx context.Context, tx *sql.Tx) error {
 					bothHaveAKey.join(ctx)
@@ -116,7 +116,7 @@ func TestATxlockAndALeaseNestedBothWays(t *testing.T) {
 				bothHaveAKey.join(ctx)
 				return txlock.Do(ctx, a.Handle, "a", debit)
 			})
-		})...))
+		})()...))
 		a.requireDebits(t, 2)
 	})
 }

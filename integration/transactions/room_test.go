@@ -49,14 +49,14 @@ func TestRunsThatEachNeedOneMoreConnectionForALock(t *testing.T) {
 		defer cancel()
 		for name, second := range map[string]lock.Option{"another TTL": lock.WithTTL(time.Minute), "a permit": lock.WithPermits(2)} {
 			inTx, bothHaveOne := doTx.on(t, a), newMeeting(2)
-			require.NoError(t, errors.Join(together(2, func(i int) error {
+			require.NoError(t, errors.Join(await.Together(2, func(i int) error {
 				return inTx(ctx, func(ctx context.Context, tx *sql.Tx) error {
 					return a.locker.Do(ctx, fmt.Sprint("first ", i), func(ctx context.Context) error {
 						bothHaveOne.join(ctx)
 						return a.locker.Do(ctx, fmt.Sprint("second ", i), func(ctx context.Context) error { return note(ctx, tx, name) }, second)
 					})
 				})
-			})...), name)
+			})()...), name)
 			a.requireNotes(t, name, name)
 		}
 	})
@@ -73,14 +73,14 @@ func TestARunsLocksTakeOneConnectionForEachTTL(t *testing.T) {
 func TestRunsWhoseLocksCanNeverFitAreRefused(t *testing.T) {
 	withRoomForTwo(t, []target.Pair{forUpdate, advisory}, func(t *testing.T, a app) {
 		ctx, inTx, bothHaveOne := await.Bounded(t), doTx.on(t, a), newMeeting(2)
-		for _, err := range together(2, func(i int) error {
+		for _, err := range await.Together(2, func(i int) error {
 			return inTx(ctx, func(ctx context.Context, _ *sql.Tx) error {
 				return a.locker.Do(ctx, fmt.Sprint("first ", i), func(ctx context.Context) error {
 					bothHaveOne.join(ctx)
 					return a.takeWithTTLs(ctx, i, 60, 90)
 				})
 			})
-		}) {
+		})() {
 			require.ErrorIs(t, err, lock.ErrUnsupported)
 		}
 
@@ -100,14 +100,15 @@ func TestRunsWhoseLocksCanNeverFitAreRefused(t *testing.T) {
 func TestARunInsideALeaseIsRefusedOneMoreConnection(t *testing.T) {
 	withRoomForTwo(t, []target.Pair{forUpdate}, func(t *testing.T, a app) {
 		ctx, inTx, bothHaveOne := await.Bounded(t), doTx.on(t, a), newMeeting(2)
-		errs := together(2, func(i int) error {
+		errs := await.Together(2, func(i int) error {
 			return a.locker.Do(ctx, fmt.Sprint("around ", i), func(ctx context.Context) error {
 				bothHaveOne.join(ctx)
 				return inTx(ctx, func(ctx context.Context, _ *sql.Tx) error {
 					return a.locker.Do(ctx, fmt.Sprint("inside ", i), target.Nothing)
 				})
 			})
-		})
+		})()
+
 		require.ErrorIs(t, errors.Join(errs...), lock.ErrUnsupported)
 		require.Contains(t, errs, nil)
 	})

@@ -27,12 +27,12 @@ func TestTxlockLosesNoDebit(t *testing.T) {
 		apps := []app{observer, newApp(t, tg)}
 		apps[1].SetMaxOpenConns(1)
 		ctx := await.Bounded(t)
-		require.NoError(t, errors.Join(together(callers, func(i int) (err error) {
+		require.NoError(t, errors.Join(await.Together(callers, func(i int) (err error) {
 			for range rounds {
 				err = errors.Join(err, txlock.Do(ctx, apps[i%2].Handle, key, debit))
 			}
 			return err
-		})...))
+		})()...))
 		observer.requireDebits(t, callers*rounds)
 	})
 }
@@ -263,12 +263,12 @@ func TestLockAllInOppositeOrders(t *testing.T) {
 			}
 			return errors.Join(debit(ctx, tx), tx.Commit())
 		}
-		require.NoError(t, errors.Join(together(callers, func(i int) (err error) {
+		require.NoError(t, errors.Join(await.Together(callers, func(i int) (err error) {
 			for range rounds {
 				err = errors.Join(err, once([][]string{{"a", "b", "c"}, {"c", "b", "a"}}[i%2]))
 			}
 			return err
-		})...))
+		})()...))
 		a.requireDebits(t, callers*rounds)
 	})
 }

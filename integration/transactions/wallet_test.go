@@ -22,13 +22,14 @@ func TestDebitsUnderTxMiddlewareAreAllApplied(t *testing.T) {
 		apps := []app{withTables(t, tg), newApp(t, tg)}
 		guards := []*idempotency.Guard{apps[0].idempotency(t), apps[1].idempotency(t)}
 		ctx := await.Bounded(t)
-		errs := together(requests, func(i int) error {
+		errs := await.Together(requests, func(i int) error {
 			return serve(ctx, guards[i%2], func(ctx context.Context, tx *sql.Tx) error {
 				err := apps[i%2].locker.Do(ctx, key, func(ctx context.Context) error { return debit(ctx, tx) })
-				time.Sleep(50 * time.Millisecond) // The rest of the handler, between Do and the commit.
+				time.Sleep(50 * time.Millisecond)
 				return err
 			})
-		})
+		})()
+
 		require.NoError(t, errors.Join(errs...))
 		apps[0].requireDebits(t, requests)
 	})
@@ -56,7 +57,7 @@ func TestNoSuccessWithoutItsDebitAfterAnEarlyRead(t *testing.T) {
 				a.MustExec(t, "UPDATE wallet SET debits = 0")
 				ctx, allHaveRead := await.Bounded(t), newMeeting(requests)
 				successes := 0
-				for _, err := range together(requests, func(int) error {
+				for _, err := range await.Together(requests, func(int) error {
 					return run(ctx, func(ctx context.Context, tx *sql.Tx) error {
 						if err := read(ctx, tx); err != nil {
 							return err
@@ -69,7 +70,7 @@ func TestNoSuccessWithoutItsDebitAfterAnEarlyRead(t *testing.T) {
 							return debit(ctx, tx)
 						})
 					})
-				}) {
+				})() {
 					if err == nil {
 						successes++
 					} else {

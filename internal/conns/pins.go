@@ -154,12 +154,12 @@ func (pin *Pin) Release() {
 
 // refuseNested explains why waiting cannot help a claim, when every pin's holder waits for one more.
 func (p *Pins) refuseNested(c Claim) error {
-	cause, holders := ErrPinCircle, "callers that wait"
 	if p.allAmong(c.Held) {
-		cause, holders = driver.ErrUnsupported, "this caller, which waits"
+		return fmt.Errorf("%w: this caller has all %d connections that locks may take, and needs one more; "+
+			"enlarge the pool by one for each lock that is nested, or use uniquekey", driver.ErrUnsupported, p.limit())
 	}
-	return fmt.Errorf("%w: all %d connections that locks may take are held by %s for one more; "+
-		"enlarge the pool by one for each lock that is nested, or use uniquekey", cause, p.limit(), holders)
+	return fmt.Errorf("%w: all %d connections that locks may take are held by callers waiting for one more; "+
+		"give the pool more of them than callers nest locks at once, or use uniquekey", ErrPinCircle, p.limit())
 }
 
 // checkStuck refuses a claim once the pool has been full, and no pin has come free, for

@@ -3,6 +3,7 @@ package await
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"testing"
 	"time"
@@ -35,6 +36,12 @@ func Together(n int, fn func(i int) error) (wait func() []error) {
 		all.Wait()
 		return errs
 	}
+}
+
+// All is Together for a caller that needs only to know whether any failed.
+func All(n int, fn func(i int) error) (wait func() error) {
+	results := Together(n, fn)
+	return func() error { return errors.Join(results()...) }
 }
 
 // Go calls fn on a new goroutine, for Value to wait for.

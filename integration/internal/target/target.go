@@ -52,8 +52,8 @@ func Pairs(kinds ...servers.Kind) (pairs []Pair) {
 // is built on a lock, when another test covers that lock on every pair.
 func Sample() []Pair {
 	return []Pair{
-		{"uniquekey", servers.Postgres}, {"advisory", servers.MySQL}, {"forupdate", servers.MariaDB},
-		{"forupdate", servers.PgBouncer}, {"uniquekey", SQLite},
+		{"uniquekey", servers.Postgres}, {"uniquekey", servers.MySQL}, {"uniquekey", SQLite},
+		{"advisory", servers.MariaDB}, {"forupdate", servers.PgBouncer},
 	}
 }
 
