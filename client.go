@@ -133,8 +133,9 @@ func (c *Client) makeParts(cfg config) (err error) {
 // closes the client's connections.
 // Stop your HTTP server first, and close the pool afterwards.
 //
-// If ctx ends first, Close returns its error, and whatever is still held runs out within a TTL.
-// It may be called again, and whether or not Run was.
+// If ctx ends first, Close cancels all work at once and returns its error, and whatever is still
+// held runs out within a TTL. So do not pass the context that a signal has ended. Close may be
+// called again, and whether or not Run was.
 func (c *Client) Close(ctx context.Context) error {
 	// Each part may use those that are closed after it.
 	err := c.stopCalls(ctx)

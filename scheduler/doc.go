@@ -136,7 +136,8 @@
 // option scheduler.Transactional(), and call scheduler.Complete(ctx, tx) at the start of the transaction. It
 // takes the same transactions as fence.Guard. After that call, the run succeeds only if tx commits, and a run
 // that returns nil without calling Complete is recorded as failed. A deadlock or a dropped connection after
-// Complete counts as the job's own error, not as a crash, as long as the lease is still held.
+// Complete counts as the job's own error, not as a crash, as long as the lease is still held. On SQLite its
+// transaction blocks the renewal of that lease, so it must end within a third of a TTL.
 //
 // # History and control
 //

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -147,9 +148,11 @@ func (x *execution) supervise(lease context.Context, st *state) (result work.Res
 	ctx, cancel := x.jobContext(lease)
 	defer cancel()
 	if !x.job.overlap {
+		var watcher sync.WaitGroup
+		defer watcher.Wait()
 		watching, stopWatching := context.WithCancel(context.Background())
 		defer stopWatching()
-		x.ledger.changes.Tasks.Go(func(context.Context) { x.skipTicks(watching, st) })
+		watcher.Go(func() { x.skipTicks(watching, st) })
 	}
 
 	attempt := work.Attempt{Timeout: x.job.timeout, Working: x.work, Patience: x.ledger.ttl / 3}

@@ -52,7 +52,9 @@ func (w *Wrapped) IsValid(string, *time.Location, time.Time) error { return nil 
 
 // Run is RunContext for a scheduler that has no context and takes no error.
 func (w *Wrapped) Run() {
-	if err := w.RunContext(context.Background()); err != nil {
+	err := w.RunContext(context.Background())
+	stoppedByClose := errors.Is(err, lock.ErrClosed) && errors.Is(err, context.Canceled)
+	if err != nil && !stoppedByClose {
 		w.scheduler.config.log().Warn("sqllock: a wrapped job returned an error", "job", w.job.name, "error", err)
 	}
 }
@@ -69,6 +71,7 @@ func (w *Wrapped) RunContext(ctx context.Context) error {
 // Once ctx has ended it starts nothing, and a running job has the grace period. If the job
 // has not run, RunTick returns the context's error, and the tick is left to other instances
 // or to catching up. A client's Close stops a call in the same way, with [lock.ErrClosed].
+// A client also gives up on a job that ignores its context, as Run does.
 func (w *Wrapped) RunTick(ctx context.Context, tick time.Time) error {
 	around := w.scheduler.store.Options().AroundTick
 	if around == nil {
@@ -130,6 +133,7 @@ func (c *tickCall) advance(ctx context.Context) (done bool, err error) {
 
 	x := c.scheduler.newExecution(ctx, c.working, c.job)
 	x.limit = c.tick
+	x.abandon = c.scheduler.store.Options().AroundTick != nil // or it could hold up its client's Close
 	err = c.recoverAll(ctx, st)
 	if err == nil {
 		err = x.run()
@@ -186,7 +190,7 @@ func (c *tickCall) failure(ctx context.Context, err error) error {
 	switch {
 	case !c.ran:
 		return err
-	case errors.Is(err, ctx.Err()):
+	case errors.Is(err, ctx.Err()), errors.Is(c.jobErr, err):
 		return c.jobErr
 	}
 	return errors.Join(c.jobErr, err)

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/sqllock/sqllock/scheduler"
+	"github.com/sqllock/sqllock/sqllocktest"
 )
 
 // A countdown is a context that ends just after it has been looked at a number of
@@ -50,4 +52,27 @@ func TestRunTickReturnsTheJobsErrorWheneverItsContextEnds(t *testing.T) {
 			require.NotErrorIs(t, err, context.Canceled, "after %d looks", looks)
 		}
 	}
+}
+
+func TestRunDoesNotWaitForAWrappedJob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := sqllocktest.New(t).Client().Cron
+		running, stop := context.WithCancel(t.Context())
+		finish := make(chan struct{})
+		w, err := s.Wrap("job", "@hourly", func(context.Context, scheduler.Run) error {
+			stop()
+			<-finish
+			return nil
+		})
+		require.NoError(t, err)
+		called := make(chan error, 1)
+		go func() { called <- w.RunContext(t.Context()) }()
+
+		began := time.Now()
+		require.NoError(t, s.Run(running))
+		took := time.Since(began)
+		close(finish)
+		require.NoError(t, <-called)
+		require.Less(t, took, time.Second, "of virtual time")
+	})
 }

@@ -212,3 +212,21 @@ func TestCloseCancelsAWrappedJobAfterTheGracePeriod(t *testing.T) {
 		require.True(t, slices.ContainsFunc(records, func(r scheduler.Record) bool { return r.Outcome == scheduler.Stopped }), records)
 	})
 }
+
+func TestCloseLeavesAWrappedJobThatIgnoresItsContext(t *testing.T) {
+	target.Each(t, target.Databases(servers.Postgres), func(t *testing.T, tg target.Target) {
+		r := open(t, tg, sqllock.WithGrace(0), sqllock.WithTTL(3*time.Second))
+		started, finish := make(chan struct{}), make(chan struct{})
+		defer close(finish)
+		job, err := r.Cron.Wrap("export", "@every 1s", func(context.Context, scheduler.Run) error {
+			close(started)
+			<-finish
+			return nil
+		})
+		require.NoError(t, err)
+		call := await.Go(func() error { return job.RunContext(t.Context()) })
+		await.Value(t, started)
+		require.NoError(t, await.Value(t, await.Go(func() error { return r.Close(t.Context()) })))
+		require.EqualError(t, await.Value(t, call), "sqllock: a run ignored its context and was left running")
+	})
+}
