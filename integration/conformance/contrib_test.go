@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"io"
 	"log"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -92,22 +93,32 @@ func TestRedis(t *testing.T) {
 		c, ctx := fresh(t), t.Context()
 		lease, err := newLocker(t, redisdriver.New(c)).Acquire(ctx, "k")
 		require.NoError(t, err)
-		waiter, done := newLocker(t, redisdriver.New(c)), make(chan error)
-		go func() { done <- waiter.Do(ctx, "k", target.Nothing) }()
+		waiter, err := redisdriver.New(c).Open()
+		require.NoError(t, err)
+		defer waiter.Close(ctx)
+		done := await.Go(func() error {
+			_, err := waiter.Acquire(ctx, driver.Request{Key: "k", ID: "waiter", TTL: patience, Wait: time.Hour})
+			return err
+		})
 		subscribers := func() int64 { return c.PubSubNumSub(ctx, "sqllock:k").Val()["sqllock:k"] }
 		require.Eventually(t, func() bool { return subscribers() == 1 }, patience, time.Millisecond)
 
-		// Its polls alone could make at most eight tries a second.
 		tries := func() int {
 			n, err := strconv.Atoi(regexp.MustCompile(`cmdstat_set:calls=(\d+)`).FindStringSubmatch(c.Info(ctx, "commandstats").Val())[1])
 			require.NoError(t, err)
 			return n
 		}
-		before, began := tries(), time.Now()
-		require.Eventually(t, func() bool {
-			c.Publish(ctx, "sqllock:k", "")
-			return float64(tries()-before) > 50+16*time.Since(began).Seconds()
-		}, patience/2, time.Millisecond, "a message wakes nobody")
+		// Its polls make at most eight tries a second, and the start of its subscription one more.
+		// So in any stretch of time, those beyond that come from messages.
+		began, lowest := time.Now(), math.Inf(1)
+		polls := func() float64 { return 8 * time.Since(began).Seconds() }
+		for woken := 0.0; woken < 3; {
+			require.Less(t, time.Since(began), await.Patience, "a message wakes nobody")
+			require.NoError(t, c.Publish(ctx, "sqllock:k", "").Err())
+			pollsBefore, tried := polls(), float64(tries())
+			woken = tried - polls() - lowest
+			lowest = min(lowest, tried-pollsBefore)
+		}
 
 		listener := c.Subscribe(ctx, "sqllock:k")
 		_, err = listener.Receive(ctx) // the confirmation
@@ -116,7 +127,7 @@ func TestRedis(t *testing.T) {
 		_, err = listener.ReceiveTimeout(ctx, patience)
 		require.NoError(t, err, "a release sends no message")
 		require.NoError(t, listener.Close())
-		require.NoError(t, <-done)
+		require.NoError(t, await.Value(t, done))
 		require.Eventually(t, func() bool { return subscribers() == 0 }, patience, time.Millisecond)
 	})
 }

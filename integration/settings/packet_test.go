@@ -70,7 +70,8 @@ func longTaskKeys(t *testing.T, tg target.Target) {
 func longLockKeys(t *testing.T, tg target.Target) {
 	const count = 1100 // their keys alone are over 1 MB
 	ctx, c := t.Context(), tg.Connect(t, sqldb.WithoutReaper())
-	l := c.Locker(t, lock.WithTTL(6*time.Second))
+	const ttl = 20 * time.Second // taking them all is seconds of work for a busy machine
+	l := c.Locker(t, lock.WithTTL(ttl))
 	leases := make([]*lock.Lease, count)
 	var callers errgroup.Group
 	for i := range leases {
@@ -81,7 +82,7 @@ func longLockKeys(t *testing.T, tg target.Target) {
 	}
 	require.NoError(t, callers.Wait())
 	await.Until(t, "every lease has been renewed", func() bool {
-		return c.Int(t, "SELECT count(*) FROM sqllock_locks WHERE expire_time > acquire_time + 6000000 AND LENGTH(lock_key) = 1024") == count
+		return c.Int(t, "SELECT count(*) FROM sqllock_locks WHERE expire_time > acquire_time + ? AND LENGTH(lock_key) = 1024", ttl.Microseconds()) == count
 	})
 	for _, lease := range leases {
 		callers.Go(func() error { return errors.Join(context.Cause(lease.Context()), lease.Release(ctx)) })
