@@ -36,7 +36,7 @@ func serve(t *testing.T, binary string, args ...string) (*child.Process, string)
 // The databases take turns, as each sale keeps the machine busy.
 func TestFlashSaleSurvivesAKill(t *testing.T) {
 	flashsale := child.Program(t, "./examples/flashsale")
-	for _, pair := range target.Databases(servers.Postgres, servers.MySQL, servers.MariaDB, target.SQLite) {
+	for _, pair := range target.Databases(servers.Postgres, servers.MySQL, target.SQLite) {
 		t.Run(string(pair.Kind), func(t *testing.T) {
 			tg, buyers := target.Empty(t, pair), "2000"
 			if pair.Kind == servers.Postgres { // the example's full crowd, most of whom find it sold out

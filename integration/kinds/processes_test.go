@@ -15,6 +15,7 @@ import (
 
 	"github.com/sqllock/sqllock/election"
 	"github.com/sqllock/sqllock/integration/internal/proc"
+	"github.com/sqllock/sqllock/integration/internal/servers"
 	"github.com/sqllock/sqllock/integration/internal/target"
 	"github.com/sqllock/sqllock/internal/dburl"
 	"github.com/sqllock/sqllock/lock"
@@ -95,7 +96,8 @@ func TestHolderAndWaiterKilled(t *testing.T) {
 		{name: "fair", holders: []string{"fair"}, victim: "fair", heir: "fair"},
 		{name: "election", holders: []string{"leader"}, victim: "leader", heir: "leader"},
 	} {
-		pairs := slices.DeleteFunc(target.Pairs(), func(p target.Pair) bool { return c.heir == "leader" && !canElect(p) })
+		pairs := target.Pairs(servers.Postgres, servers.MySQL, target.SQLite) // TestFaults kills them on the others too
+		pairs = slices.DeleteFunc(pairs, func(p target.Pair) bool { return c.heir == "leader" && !canElect(p) })
 		t.Run(c.name, func(t *testing.T) {
 			target.Each(t, pairs, func(t *testing.T, tg target.Target) {
 				launch := func(way, expect string) *proc.Process {

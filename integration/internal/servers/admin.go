@@ -28,14 +28,16 @@ func (d Database) session(fn func(*sql.DB) error) error {
 }
 
 func (d Database) exec(ctx context.Context, statements ...string) error {
-	return d.session(func(db *sql.DB) error {
-		for _, statement := range statements {
-			if _, err := db.ExecContext(ctx, statement); err != nil {
-				return fmt.Errorf("%s: %s: %w", d.Kind, statement, err)
-			}
+	return d.session(func(db *sql.DB) error { return execAll(ctx, db, statements...) })
+}
+
+func execAll(ctx context.Context, db *sql.DB, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := db.ExecContext(ctx, statement); err != nil {
+			return fmt.Errorf("%s: %w", statement, err)
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // value runs a query that gives one value.

@@ -58,14 +58,16 @@ func (s *Server) create(ctx context.Context, owner login, config databaseConfig)
 			// Unlike template1, template0 never has a session that blocks the copy.
 			fmt.Sprintf("CREATE DATABASE %[1]s OWNER %[1]s TEMPLATE %s", name, cmp.Or(config.prototype, "template0")))
 	}
-	err := s.admin.exec(ctx,
-		fmt.Sprintf("CREATE DATABASE %s CHARACTER SET %s", name, config.charset),
-		fmt.Sprintf("CREATE USER %s IDENTIFIED BY '%s'", name, owner.password),
-		fmt.Sprintf("GRANT ALL ON %[1]s.* TO %[1]s", name))
-	if err != nil || config.prototype == "" {
-		return err
-	}
-	return s.admin.session(func(db *sql.DB) error { return copyTables(ctx, db, config.prototype, name) })
+	return s.admin.session(func(db *sql.DB) error {
+		err := execAll(ctx, db,
+			fmt.Sprintf("CREATE DATABASE %s CHARACTER SET %s", name, config.charset),
+			fmt.Sprintf("CREATE USER %s IDENTIFIED BY '%s'", name, owner.password),
+			fmt.Sprintf("GRANT ALL ON %[1]s.* TO %[1]s", name))
+		if err != nil || config.prototype == "" {
+			return err
+		}
+		return copyTables(ctx, db, config.prototype, name)
+	})
 }
 
 func (s *Server) drop(ctx context.Context, name string) error {
@@ -74,14 +76,16 @@ func (s *Server) drop(ctx context.Context, name string) error {
 			fmt.Sprintf("DROP DATABASE IF EXISTS %s WITH (FORCE)", name),
 			"DROP USER IF EXISTS "+name)
 	}
-	// The user goes first, so that a killed client cannot come back.
-	if err := s.admin.exec(ctx, "DROP USER IF EXISTS "+name); err != nil {
-		return err
-	}
-	if err := s.admin.session(func(db *sql.DB) error { return killSessions(ctx, db, name) }); err != nil {
-		return err
-	}
-	return s.admin.exec(ctx, "DROP DATABASE IF EXISTS "+name)
+	return s.admin.session(func(db *sql.DB) error {
+		// The user goes first, so that a killed client cannot come back.
+		if err := execAll(ctx, db, "DROP USER IF EXISTS "+name); err != nil {
+			return err
+		}
+		if err := killSessions(ctx, db, name); err != nil {
+			return err
+		}
+		return execAll(ctx, db, "DROP DATABASE IF EXISTS "+name)
+	})
 }
 
 // killSessions ends the MySQL sessions whose locks could block dropping a database.
